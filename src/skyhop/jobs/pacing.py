@@ -21,7 +21,7 @@ def steer(context: Context) -> Wait | None:
     run.attempts = [a for a in run.attempts if a.machine or a.stage is not Stage.GONE]
     current = next(iter(context.attempts_before(Stage.LEAVING)), None)
     if current and current.tries and current.stage is Stage.PROVISIONING:
-        if now > current.began_at + context.task.changeover:
+        if now > current.changeover_from + context.task.changeover:
             starting.refuse(context, current)
             return steer(context)
         return None
@@ -43,7 +43,8 @@ def steer(context: Context) -> Wait | None:
             current.stage = Stage.LEAVING
         elif not move.tries:
             context.tell(move.reason)
-        starting.new_attempt(context, tuple(spot[name] for name in move.tries))
+        tries = tuple(spot[name] for name in move.tries)
+        starting.new_attempt(context, tries, move.last_try_at if tries else None)
         return None
     return Wait(move.reason, max(1, move.ask_at - now) if move.ask_at else 3600)
 
@@ -55,7 +56,8 @@ def _situation(
     assert task.deadline and task.estimated_duration
     ran = [attempt for attempt in run.attempts if attempt.start_at]
     done = sum(
-        max(0, (a.end_at or now) - max(a.start_at or 0, a.began_at + task.changeover)) for a in ran
+        max(0, (a.end_at or now) - max(a.start_at or 0, a.changeover_from + task.changeover))
+        for a in ran
     )
     return deadlines.Situation(
         now=now,
@@ -75,7 +77,9 @@ def _situation(
         region=f"{ran[-1].cloud}/{ran[-1].region}" if ran else None,
         refused_at=run.refused_at,
         stays=[
-            deadlines.Stay(infra_name(a.cloud, a.region, a.zone), a.began_at, a.end_at or now)
+            deadlines.Stay(
+                infra_name(a.cloud, a.region, a.zone), a.changeover_from, a.end_at or now
+            )
             for a in ran
             if a.use_spot
         ],

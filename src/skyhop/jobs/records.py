@@ -74,6 +74,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     stage: Stage = Stage.PROVISIONING
     tries: tuple[Placement, ...] = ()
     """The only places to ask, once each, where a deadline has chosen them."""
+    last_try_at: float | None = None
+    """None of those may be asked later."""
+    tried_at: float | None = None
+    """When the latest of those was asked."""
     is_borrowed: bool = False
     """Its cluster is a pool's worker, which outlives it."""
     is_set_up: bool = False
@@ -106,6 +110,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     """Its budget's time had come when it was started again for its result."""
     is_silent: bool = False
     """None of its processes is left, so the next attempt need not wait for its deletion."""
+
+    @property
+    def changeover_from(self) -> float:
+        return self.tried_at or self.began_at
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):

@@ -40,11 +40,14 @@ _MOST_DUDS = 3
 _FETCHING_SECONDS = 600
 
 
-def new_attempt(context: Context, tries: tuple[Placement, ...] = ()) -> None:
+def new_attempt(
+    context: Context, tries: tuple[Placement, ...] = (), last_try_at: float | None = None
+) -> None:
     run, job, now = context.run, context.job, time.time()
     name = names.managed_name(run.name, job.id, run.task_id)
+    token = os.urandom(12).hex()
     run.attempts.append(
-        Attempt(cluster=name, token=os.urandom(12).hex(), began_at=now, tries=tries)
+        Attempt(cluster=name, token=token, began_at=now, tries=tries, last_try_at=last_try_at)
     )
     cluster = Cluster(
         name=name,
@@ -174,7 +177,8 @@ def _rent(context: Context, attempt: Attempt) -> Wait | None:
             retry_until_up=not attempt.tries,
         )
     provisioning = known[attempt.cluster]
-    provisioning.candidates = offers
+    last_try_at = attempt.last_try_at
+    provisioning.candidates = lambda: () if last_try_at and time.time() > last_try_at else offers()
     while True:
         before = broker.cluster(attempt.cluster).order
         if not before:
@@ -189,6 +193,9 @@ def _rent(context: Context, attempt: Attempt) -> Wait | None:
         if not before and (order := broker.cluster(attempt.cluster).order):
             placement = order.placement
             context.tell(f"Asking {placement.infra} for {order.machines} x {placement.machine}.")
+            if last_try_at:
+                attempt.tried_at = time.time()
+                context.save()
         if wait.seconds:
             break
     if broker.cluster(attempt.cluster).order:
