@@ -21,7 +21,6 @@ def load(rate=0, mean=0, held=0, in_flight=0):
         held=held,
         failing={},
         requests=0,
-        uptime=60,
     )
 
 

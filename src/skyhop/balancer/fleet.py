@@ -145,8 +145,7 @@ class Fleet:
         return counts
 
     def load(self, window: float) -> Load:
-        now = time.monotonic()
-        rate, in_flight = self.meter.means(now, window)
+        rate, in_flight = self.meter.means(time.monotonic(), window)
         return Load(
             requests_per_second=rate,
             mean_in_flight=in_flight,
@@ -154,7 +153,6 @@ class Fleet:
             held=len(self.held),
             failing={each.replica.id: each.trouble for each in self.ready if each.trouble},
             requests=self.meter.requests,
-            uptime=now - self.meter.began,
         )
 
     async def _knock(self, member: Member) -> None:

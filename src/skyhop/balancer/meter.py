@@ -10,7 +10,6 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 class Meter:
     def __init__(self, now: float) -> None:
-        self.began = now
         self.requests = self.retries = self.broken = 0
         self.statuses: Counter[int] = Counter()
         self.waits = [0] * (len(BUCKETS) + 1)

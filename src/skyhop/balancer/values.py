@@ -76,5 +76,3 @@ class Load(Struct, frozen=True, kw_only=True):
     """The replicas whose latest connection or request failed, and how."""
     requests: int
     """Since the process began."""
-    uptime: float
-    """Until this reaches the window, the means cover only so many seconds."""
