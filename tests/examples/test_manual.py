@@ -1,17 +1,20 @@
 """The manual is run, and read, as a newcomer would."""
 
+import json
 import re
 import sys
 
 import pytest
 
+import skyhop as sky
+from tests.examples.pages import PAGES, blocks
 from tests.lab.user import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+CATALOG = """\
+InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,SpotPrice,Region,AvailabilityZone
+g6.xlarge,L4,1,4,16,0.9,0.3,us-west-2,usw2-az1
+g6.xlarge,L4,1,4,16,0.8,0.3,us-east-1,use1-az1
+"""
 
 
 def follow(user, page, wanted=lambda script: True):
@@ -22,10 +25,11 @@ def follow(user, page, wanted=lambda script: True):
 
 
 @pytest.mark.sandbox
-def test_the_readme(user, shared_data):
-    (user.catalogs / "gcp").symlink_to(shared_data / "catalog/gcp")
+def test_the_readme(user):
+    user.write(user.catalogs / "aws/vms.csv", CATALOG)
     (done,) = follow(user, PAGES[0], lambda script: script.startswith("skyhop"))
-    assert "gcp/" in done.out and "rank 1 has GPU 0" in done.out and "\nhello\n" in done.out
+    assert done.out.index("aws/us-east-1") < done.out.index("aws/us-west-2")
+    assert "rank 1 has GPU 0" in done.out and "\nhello\n" in done.out
     assert user.nodes() == []
 
 
@@ -48,14 +52,22 @@ def test_the_python_page(user, capfd):
     assert "hello from 1" in capfd.readouterr().out and user.nodes() == []
 
 
-def test_every_task_file_in_the_examples_and_the_manual_is_valid(user):
-    files = [p for p in REPOSITORY.glob("examples/*/*.yaml") if p.stem in ("task", "service")]
-    for page in PAGES:
-        tasks = [
-            text for text in blocks(page, "yaml") if re.search(r"^(run|resources):", text, re.M)
-        ]
-        files += [user.write(f"{page.stem}-{n}.yaml", text) for n, text in enumerate(tasks)]
-    assert len(user.json("validate", *files)) > 10
+@pytest.mark.sandbox
+def test_the_admin_policy_page(user):
+    page = REPOSITORY / "docs/admin-policy.md"
+    (config,), (policy, handler) = blocks(page, "yaml"), blocks(page, "python")
+    (user.state / "config.yaml").write_text(config)
+    user.environment["PYTHONPATH"] = str(user.write("lib/house_rules.py", policy).parent)
+    said = user("plan", "--infra", "sandbox").err
+    assert "resources.autostop" in said and "budget.user" in said
+    assert "need an approval" in user("plan", "--infra", "sandbox", "--num-nodes", "9", code=1).err
+
+    request = sky.UserRequest(sky.Task(run="true"), sky.Config())
+    names = {"json": json, "body": json.dumps(request.encode())}
+    exec(policy + handler, names)
+    answer = sky.MutatedUserRequest.decode(json.loads(names["answer"]), request)
+    assert answer.skypilot_config == {"budget": {"user": 500}}
+    assert answer.task.to_yaml_config()["resources"]["autostop"]["down"]
 
 
 def test_every_command_in_the_manual_exists_with_its_flags():
