@@ -42,6 +42,7 @@ class Loop:
         self._id = os.urandom(8).hex()
         self._busy: set[Item] = set()
         self._faults: Counter[Item] = Counter()
+        self._given_up: set[Item] = set()
         self._freed = threading.Event()
 
     def run(self, linger: float, stop: threading.Event | None = None) -> None:
@@ -68,16 +69,16 @@ class Loop:
         remove(self._proof(self._id))
 
     def _step(self, item: Item) -> None:
-        machine = self._machines[item.kind]
         seconds: float | None = min(2 ** min(self._faults[item], 10) / 4, 300)
         try:
-            seconds = machine.step(item.subject)
+            seconds = self._machines[item.kind].step(item.subject)
             del self._faults[item]
+            self._given_up.discard(item)
         except Exception as error:  # noqa: BLE001 - one item's fault must not end the others
             self._broker.reporter.note(f"{item.kind} {item.subject}: {traceback.format_exc()}")
             self._faults[item] += 1
-            if self._faults[item] == _MOST_FAULTS:
-                machine.give_up(item.subject, f"The controller keeps failing on it: {error!r}")
+            if self._faults[item] >= _MOST_FAULTS and item not in self._given_up:
+                self._give_up(item, f"The controller keeps failing on it: {error!r}")
         finally:
             try:
                 self._agenda.release(item, self._id, seconds)
@@ -86,6 +87,13 @@ class Loop:
                 os._exit(1)
             self._busy.discard(item)
             self._freed.set()
+
+    def _give_up(self, item: Item, reason: str) -> None:
+        try:
+            self._machines[item.kind].give_up(item.subject, reason)
+            self._given_up.add(item)
+        except Exception:  # noqa: BLE001 - it is tried again after the next fault
+            self._broker.reporter.note(f"Can't give up {item.subject}: {traceback.format_exc()}")
 
     def _claim_unshared(self) -> int | None:
         """Balancers can be steered only from their own machine, so they are left to it."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from skyhop.agent.disk import is_locked, try_lock, wait_until, write_atomically
 from skyhop.base.home import Home
+from skyhop.controller.succession import Succession
 from skyhop.state.agenda import Agenda
 from skyhop.state.database import Database
 
@@ -33,14 +34,19 @@ def await_exit(home: Home) -> None:
     wait_until(lambda: not is_locked(home.folder("locks") / post_name()), _EXIT_SECONDS)
 
 
-def ensure_running(home: Home, database: Database) -> None:
+def ensure_running(home: Home, database: Database, python: str | None = None) -> None:
     """On a controller's own node, that is left to its keeper."""
     if not (home.root / KEPT).exists():
-        start(home, database)
+        start(home, database, python)
 
 
-def start(home: Home, database: Database) -> "subprocess.Popen[bytes] | None":
-    if Agenda(database).is_empty() or (post := take_post(home)) is None:
+def start(
+    home: Home, database: Database, python: str | None = None
+) -> "subprocess.Popen[bytes] | None":
+    if Agenda(database).is_empty():
+        return None
+    if (post := take_post(home)) is None:
+        Succession(home, post_name()).ask_if_older()
         return None
     import subprocess
 
@@ -50,7 +56,7 @@ def start(home: Home, database: Database) -> "subprocess.Popen[bytes] | None":
     try:
         with path.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", __package__, str(post)],
+                [python or sys.executable, "-m", __package__, str(post)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
