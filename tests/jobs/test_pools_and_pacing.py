@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from skyhop.cli import managed, terminal
+from skyhop.cli import terminal
+from skyhop.cli.jobs import jobs as jobs_command
 from skyhop.state.database import BUSY_SECONDS
 from tests.lab.user import eventually
 
@@ -48,12 +49,27 @@ def test_a_pool_is_set_up_once_is_updated_and_goes_with_its_jobs(user):
     eventually(lambda: user("jobs", "logs", "--no-follow").out)
     user("sandbox", "preempt", "--all")
     assert user("jobs", "logs").out == "two\ntwo\n"
-    on_pool(user, "-d", "sleep 600")
+    on_pool(user, "--async", "sleep 600")
     eventually(lambda: workers(user) == ["BUSY"])
     assert "1 pool of workers" in user("status").out
+    assert "one worker" in user("jobs", "pool", "logs", "warm", "--follow", code=2).err
     user("jobs", "pool", "down", "-y", "warm")
     user("jobs", "logs", code=103)
     eventually(lambda: not user.nodes() and not user.json("jobs", "pool", "status"))
+
+
+def test_a_workers_log_is_followed(user):
+    gate = f"until [ -e {user.work}/go ]; do sleep 0.1; done"
+    user.write("pool.yaml", f"pool: {{workers: 1}}\nsetup: echo one; {gate}; echo two")
+    user("jobs", "pool", "apply", "-y", "-p", "warm", "--infra", "sandbox", "pool.yaml")
+    eventually(lambda: workers(user) == ["SETTING_UP"])
+    following = user.start("jobs", "pool", "logs", "warm", "0", "--follow")
+    assert following.stdout.readline() == b"one\n"
+    user.write("go")
+    assert following.stdout.readline() == b"two\n"
+    user("jobs", "pool", "down", "-y", "warm")
+    following.communicate(timeout=60)
+    assert following.returncode == 0
 
 
 def test_a_blue_green_update_uses_no_new_worker_until_all_are_ready(user):
@@ -78,7 +94,7 @@ def test_a_pool_that_goes_during_the_question_spares_no_other(user, broker, monk
     with user.without_controller():
         for name in ("going", "staying"):
             user("jobs", "pool", "apply", "-y", "-p", name, "pool.yaml")
-        managed.jobs.main(["pool", "down", "--all"], standalone_mode=False)
+        jobs_command.main(["pool", "down", "--all"], standalone_mode=False)
         (left,) = user.json("jobs", "pool", "status")
     assert (left["name"], left["status"]) == ("staying", "SHUTTING_DOWN")
     assert "no pool 'never'" in user("jobs", "pool", "down", "-y", "never", code=1).err

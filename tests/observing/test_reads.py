@@ -61,14 +61,14 @@ def test_jobs_come_in_pages_and_a_search_is_only_text(broker):
     history.ended_job(broker, "sweep", sweep)
 
     def names(**given):
-        return [row.job.name for row in board.jobs(broker, **given).rows]
+        return [row.job.name for row in board.jobs(broker, **given).items]
 
     first = board.jobs(broker, limit=3)
-    assert names(before=first.older) == ["axb", "a_b"] and board.jobs(broker, limit=5).older is None
+    assert names(after=first.next) == ["axb", "a_b"] and board.jobs(broker, limit=5).next is None
     found = [names(search=text) for text in ("_", "%", "it'S", "2", "!", "9" * 30)]
     assert found == [["a_b"], ["100%"], ["It's"], ["axb"], [], []]
     assert (names(show="failed"), names(show="unfinished")) == (["sweep"], [])
-    row, whole = first.rows[0], listing.view(broker, 5)
+    row, whole = first.items[0], listing.view(broker, 5)
     assert row.job.status == whole.status == "FAILED_SETUP"
     assert row.counts == {"SUCCEEDED": 450, "FAILED_SETUP": 1, "CANCELLED": 2}
     detail = board.job(broker, 5, first_task=450)
@@ -84,13 +84,13 @@ def test_clusters_and_services_come_in_pages(broker, monkeypatch):
         broker.clusters.add(Cluster(name=name, **whose, **fields))
         Services(broker.database).put(Service(name=name, created_at=0, **whose))
     first = standing.page(broker, limit=2)
-    assert ([each.name for each in first.clusters], first.total) == (["e", "d"], 5)
+    assert ([each.name for each in first.items], first.total) == (["e", "d"], 5)
     broker.clusters.remove("d")  # a page's last entry may have gone by the next
-    assert [each.name for each in standing.page(broker, after=first.next).clusters] == list("cba")
+    assert [each.name for each in standing.page(broker, after=first.next).items] == list("cba")
     assert [each.name for each in standing.status(broker)] == list("ecba")
     assert [each.name for each in standing.status(broker, ["[a-c]", "f"])] == list("fcba")
     found = standing.page(broker, limit=2, search="ADA")
-    assert ([each.name for each in found.clusters], found.next) == (["e", "b"], None)
+    assert ([each.name for each in found.items], found.next) == (["e", "b"], None)
 
     monkeypatch.setattr(services, "view", lambda broker, name: name)
     assert astuple(services.page(broker, (), "", 4)) == (list("abcd"), "d")

@@ -35,7 +35,7 @@ SERVICE = {**ON_SANDBOX, "service": {"replicas": 0, "ports": 8000}, "run": "true
 FOR_ADMINS = {
     *("accounts/audit", "accounts/remove_user", "accounts/set_user", "accounts/users"),
     *("clusters/forget", "clusters/gc", "stock/label_gpus", "stock/stop_labelling"),
-    *("rehearsal/nodes", "rehearsal/preempt", "rehearsal/set_outage"),
+    *("sandbox/nodes", "sandbox/preempt", "sandbox/set_outage"),
 }
 FOR_VIEWERS = {
     *("accounts/issue_token", "accounts/revoke_token", "accounts/tokens", "accounts/whoami"),
@@ -97,7 +97,7 @@ def test_what_is_anothers_is_out_of_reach(server, broker, ada, bo, admin):
     commands = [each.ask("clusters/describe", name="hers")["command"] for each in (ada, bo)]
     assert commands == ["typed", ""]
     assert bo.ask("timelines/of_cluster", name="hers")[0]["status"] == "DONE"
-    job_id = ada.ask("jobs/launch", found=[{**ON_SANDBOX, "run": "sleep 600"}])
+    job_id = ada.ask("jobs/launch", tasks=[{**ON_SANDBOX, "run": "sleep 600"}])
     ada.ask("pools/apply", name="hers", task={**ON_SANDBOX, "pool": {"workers": 0}})
     ada.ask("services/up", name="hers", task=SERVICE, origin={})
     request = ada.ask("requests/listing", finished=True)[0]["name"]
@@ -122,7 +122,7 @@ def test_what_is_anothers_is_out_of_reach(server, broker, ada, bo, admin):
         "replica_ids": [],
         "part": "controller",
         "purge": False,
-        "found": [ON_SANDBOX],
+        "tasks": [ON_SANDBOX],
         "names": [request],
         "task": ON_SANDBOX,
     }
@@ -143,7 +143,7 @@ def test_what_is_anothers_is_out_of_reach(server, broker, ada, bo, admin):
         assert "belongs to another user" in reply.text, route
         refused.add(route)
     assert len(refused) > 30
-    joining = {"found": [ON_SANDBOX], "group": str(job_id), "params": {"all_users": "true"}}
+    joining = {"tasks": [ON_SANDBOX], "group": str(job_id), "params": {"all_users": "true"}}
     assert "another user" in bo.post("jobs/launch", **joining).text
     volume = {"name": "hers", "type": "k8s-pvc"}
     assert "another user" in bo.post("storage/apply_volume", wanted=volume).text
@@ -180,12 +180,12 @@ def test_a_private_workspace_shows_nothing_to_others(server, broker, ada, bo):
     assert "another user" in bo.post("clusters/plan", task=mounting).text
     assert "hers" not in bo.post("storage/delete_volume", name="herz").text
     ada.ask("clusters/launch", task=ON_SANDBOX, name="hers", options={}, params=there)
-    job_id = ada.ask("jobs/launch", found=[{**ON_SANDBOX, "run": "true"}], params=there)
+    job_id = ada.ask("jobs/launch", tasks=[{**ON_SANDBOX, "run": "true"}], params=there)
     everyone = {"all_users": "true"}
     for other in bo, server.member("vi", "viewer"):
         assert other.ask("clusters/page", patterns=["hers", "*"], params=everyone)["total"] == 0
-        assert other.ask("jobs/page", params=everyone)["jobs"] == []
-        assert other.ask("clusters/costs", params=everyone)["costs"] == []
+        assert other.ask("jobs/page", params=everyone)["items"] == []
+        assert other.ask("clusters/costs", params=everyone)["items"] == []
         assert other.post("jobs/describe", job_ids=[job_id]).status_code == 403
         assert "hers" not in other.post("clusters/describe", name="herz").text
         assert other.post("clusters/page", params=there).status_code == 403
@@ -201,7 +201,7 @@ def test_what_was_launched_can_only_be_ended_once_the_right_has_gone(ada, user):
         "clusters/read": {"name": "box", "source": "~"},
         "clusters/change_ports": {"name": "box", "opening": ["8000"], "closing": []},
         "pools/resize": {"name": "crew", "count": 1},
-        "jobs/launch": {"pool": "crew", "found": [{"run": "true"}]},
+        "jobs/launch": {"pool": "crew", "tasks": [{"run": "true"}]},
     }
     for research, refusal in ("{}", "sandbox would reach"), ("{private: true}", "in no workspace"):
         (user.state / "config.yaml").write_text(f"workspaces: {{research: {research}}}")
@@ -240,7 +240,7 @@ def test_a_task_can_not_reach_the_servers_files_or_run_there(ada, bo, user, tmp_
         task = ON_SANDBOX | task
         for reply in (
             ada.post("clusters/launch", task=task, name="box", options={}),
-            ada.post("jobs/launch", found=[task]),
+            ada.post("jobs/launch", tasks=[task]),
         ):
             assert reply.is_client_error and refusal in reply.text, (task, reply.text)
     for kind, key in ("k8s-hostpath", "host_path"), ("k8s-pvc", "namespace"):
@@ -262,7 +262,7 @@ def test_a_task_can_not_reach_the_servers_files_or_run_there(ada, bo, user, tmp_
     guarded, anywhere = {"workspace": "guarded"}, {"run": f"touch {mark}"}
     reply = ada.post("clusters/launch", task=anywhere, name="box", options={}, params=guarded)
     assert reply.json()["kind"] == "ResourcesUnavailableError"
-    job_id = ada.ask("jobs/launch", found=[anywhere], params=guarded)
+    job_id = ada.ask("jobs/launch", tasks=[anywhere], params=guarded)
     assert ada.ask("jobs/wait", job_id=job_id, seconds=60)["status"] == "FAILED_PRECHECKS"
     assert not mark.exists() and not list(user.state.glob("*/nodes/*"))
 
@@ -358,7 +358,7 @@ def test_a_cookie_and_a_proxys_word_count_only_from_the_servers_own_page(server,
 
 
 def test_limits_and_versions(web, ada):
-    refusal = ada.post("jobs/launch", found=[{"run": "x" * (9 << 20)}])
+    refusal = ada.post("jobs/launch", tasks=[{"run": "x" * (9 << 20)}])
     assert refusal.status_code == 413 and "limit of 8" in refusal.text
     headers = {"Authorization": f"Bearer {ada.token}"}
     assert "limit of" in web.post("/api/uploads/contents", content=b"\1" * 8, headers=headers).text

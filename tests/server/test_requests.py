@@ -27,10 +27,10 @@ ON_SANDBOX = {"resources": {"infra": "sandbox"}}
 def test_the_same_key_gives_the_same_answer(ada, bo, user):
     key, found = {"Idempotency-Key": "once"}, [{**ON_SANDBOX, "run": "true"}]
     with ThreadPoolExecutor(8) as threads:
-        ids = threads.map(lambda _: ada.ask("jobs/launch", found=found, headers=key), range(8))
+        ids = threads.map(lambda _: ada.ask("jobs/launch", tasks=found, headers=key), range(8))
         assert set(ids) == {1}
-    assert "another request" in ada.post("jobs/launch", found=found, name="x", headers=key).text
-    assert "another request" in bo.post("jobs/launch", found=found, headers=key).text
+    assert "another request" in ada.post("jobs/launch", tasks=found, name="x", headers=key).text
+    assert "another request" in bo.post("jobs/launch", tasks=found, headers=key).text
 
     # As a server leaves it that dies between the job's row and its answer.
     up = {"name": "web", "origin": {}, "headers": {"Idempotency-Key": "up"}}
@@ -40,7 +40,7 @@ def test_the_same_key_gives_the_same_answer(ada, bo, user):
         broker.database.run("DELETE FROM request_events")
         broker.database.run("UPDATE requests SET status = 'RUNNING', holder = 'dead'")
     assert ada.json("api", "status")[0]["status"] == "INTERRUPTED"
-    assert ada.ask("jobs/launch", found=found, headers=key) == 1
+    assert ada.ask("jobs/launch", tasks=found, headers=key) == 1
     assert len(user.json("jobs", "queue")) == 1
     assert ada.ask("services/up", **up) == deployed
 
@@ -124,7 +124,7 @@ def test_two_servers_share_the_work_and_either_may_die(user, tmp_path, pytestcon
 
             def attempt():
                 with contextlib.suppress(httpx.TransportError):
-                    reply = doors[next(tries) % 2].post("jobs/launch", found=found, headers=key)
+                    reply = doors[next(tries) % 2].post("jobs/launch", tasks=found, headers=key)
                     return reply.is_success and reply.json()
 
             return eventually(attempt, 300)
@@ -143,7 +143,7 @@ def test_two_servers_share_the_work_and_either_may_die(user, tmp_path, pytestcon
             kill(servers[1])
             assert sorted([*first, *second]) == list(range(1, count + 1))
         eventually(lambda: not doors[0].ask("jobs/in_progress"), 600)
-        assert {job["status"] for job in doors[1].ask("jobs/page", limit=500)["jobs"]} == {
+        assert {job["status"] for job in doors[1].ask("jobs/page", limit=500)["items"]} == {
             "SUCCEEDED"
         }
         assert sorted(map(int, runs.read_text().split())) == list(range(count))

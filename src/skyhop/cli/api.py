@@ -1,4 +1,4 @@
-"""`skyhop api`, `workspace` and `dashboard`: running a team server, and working through one."""
+"""`skyhop api` and `workspace`: running a team server, and working through one."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Commands for the life and the cost of clusters."""
+"""Commands for the life of clusters."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -1,259 +1,265 @@
-"""Commands for the jobs and files of a cluster that is up."""
+"""`skyhop jobs`: managed jobs, which the controller recovers from preemption."""
 
 import os
 import re
 import sys
 import time
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from skyhop.base import wording
-from skyhop.base.errors import SkyhopError
-from skyhop.cli import options, terminal
+from skyhop.base.errors import BudgetError, ResourcesUnavailableError
+from skyhop.cli import entry, options, terminal
+from skyhop.cli.cluster_jobs import exit_code
+from skyhop.cli.dashboard import dashboard
+from skyhop.cli.job_plans import show_plan
+from skyhop.cli.pools import pool as pool_commands
 
 if TYPE_CHECKING:
     from skyhop.clusters.broker import Broker
-    from skyhop.clusters.jobs import Job
+    from skyhop.jobs.listing import JobView, RunView
+    from skyhop.jobs.planning import JobPlan
+    from skyhop.spec.task import TaskFile
 
-exit_code = click.option("--exit-code", is_flag=True, help="Exit with the job's own code, not 100.")
-_node = click.option(
-    "-w", "--worker", type=click.IntRange(0), metavar="N", help="A node; the head is 0."
-)
+_ID = r"([0-9]{1,18})(?:/(.+))?"
+_name = click.option("-n", "--name", help="The job's name, in place of its id.")
+_refresh = click.option("-r", "--refresh", is_flag=True, help="Start a stopped controller's node.")
 
 
-@click.command()
-@options.clusters
-@click.option("-s", "--skip-finished", is_flag=True, help="Only jobs that wait or run.")
+@click.group(cls=options.Advising, advice=dict.fromkeys(["status", "ls", "list"], "Use `queue`."))
+def jobs() -> None:
+    """Run jobs that survive preemption, and give their machines back."""
+
+
+@jobs.command(cls=entry.TakesACommand)
+@entry.argument
+@entry.task_flags
+@click.option("-d", "--detach-run", is_flag=True, help="Return once the job is submitted.")
+@click.option("--job-recovery", metavar="STRATEGY", help="EAGER_NEXT_REGION or FAILOVER.")
+@click.option("--num-jobs", type=click.IntRange(1), default=1, metavar="N", help="Run N copies.")
+@click.option("--matrix", multiple=True, metavar="NAME=A,B", help="Run every combination.")
+@click.option("--max-concurrent", metavar="N", help="The most runs at once.")
+@click.option("--deadline", metavar="TIME", help="End within this time, on spot while it can.")
+@click.option("--hold-on-failure", metavar="TIME", help="Keep a failed job's machines this long.")
+@click.option("--dryrun", is_flag=True, help="Show the plan, and stop there.")
+@click.option("-c", "--cluster", hidden=True)
+@click.option("-p", "--pool", help="Run on this pool's warm workers.")
+@click.option("--job-group", metavar="JOB", help="Show it under that job, and cancel it with it.")
+@options.ignored("--no-job-group")
+@click.option("--async/--no-async", "background", hidden=True)
+@exit_code
+@options.workspace
+@options.yes
+def launch(num_jobs: int, dryrun: bool, yes: bool, **flags: Any) -> None:
+    """Submit a task, a sweep, or a file of several tasks."""
+    from skyhop.client import jobs, tasks
+    from skyhop.client.remote.routing import has_node
+
+    broker, name = options.broker(), flags["name"] or flags["cluster"]
+    request = tasks.Request("jobs.launch", dryrun=dryrun)
+    found = tasks.complete(entry.load(broker, flags["entry"], flags | {"name": None}, request))
+    planned, pool = None, flags["pool"]
+    try:
+        if not pool:
+            planned = jobs.plan(broker, found, num_jobs)
+            _warn_of_earlier_results(broker, found, planned)
+            show_plan(planned, dryrun, yes)
+    except (ResourcesUnavailableError, BudgetError) as error:
+        # A script gets a job, which fails its prechecks with these reasons.
+        if dryrun or not yes or isinstance(error, BudgetError) or len(found.tasks) > 1:
+            raise
+    if dryrun:
+        return
+    job_id = jobs.launch(broker, found, name, num_jobs, planned, pool, flags["job_group"])
+    where = "runs on this machine, so nothing is recovered while that sleeps"
+    if broker.login:
+        where = "runs on the server, so this machine may sleep"
+    elif has_node(broker, "jobs"):
+        where = "has a node of its own, so this machine may sleep"
+    terminal.say(f"Managed job {job_id} submitted. Its controller {where}.")
+    if (flags["detach_run"] or flags["background"]) and (planned or pool):
+        terminal.say(f"`skyhop jobs logs {job_id}` follows it.")
+    else:
+        _follow(broker, job_id, None, True, 0, flags["exit_code"])
+
+
+def _warn_of_earlier_results(broker: "Broker", found: "TaskFile", planned: "JobPlan") -> None:
+    for task, plan in zip(found.tasks, planned.tasks, strict=True):
+        for path in (each.local for each in task.outputs if plan.runs > 1):
+            if os.path.lexists(path):
+                broker.reporter.warn(
+                    f"{path} exists, and the runs write over {path}/0 and so on. Move it first."
+                )
+
+
+@jobs.command()
+@click.argument("job_ids", nargs=-1, type=int)
+@click.option("-l", "--limit", type=click.IntRange(1), default=50, help="[default: 50]")
+@click.option("-a", "--all", "everything", is_flag=True, help="Every job, not only the latest.")
+@click.option("--skip-finished", is_flag=True, help="Only jobs that have not ended.")
+@click.option("-s", "--status", "statuses", multiple=True, help="Only jobs with this status.")
+@options.seconds("--since", help="Only jobs submitted in this time.")
+@click.option("--after", type=click.DateTime(), help="Only jobs submitted after this.")
+@click.option("--before", type=click.DateTime(), help="Only jobs submitted before this.")
+@click.option("--infra", help="Only jobs that last ran there.")
+@click.option("-v", "--verbose", is_flag=True, help="A line for each run, of sweeps too.")
+@_refresh
 @options.with_others
 @options.output
-def queue(clusters: tuple[str, ...], skip_finished: bool, output: str) -> None:
-    """List the jobs of clusters."""
-    from msgspec.structs import asdict
+def queue(job_ids: tuple[int, ...], output: str, **flags: Any) -> None:
+    """List managed jobs, the latest first."""
+    from skyhop.client import jobs
+    from skyhop.jobs.records import Status
 
-    from skyhop.base.parallel import in_parallel
-    from skyhop.client.clusters import standing, work
-
+    choice = click.Choice([status.value for status in Status], case_sensitive=False)
+    statuses = {choice(word) for given in flags["statuses"] for word in given.split(",")}
+    wanted = jobs.JobFilter(statuses=tuple(statuses), infra=(flags["infra"] or "").strip("/"))
     broker = options.broker()
-    failures: list[SkyhopError] = []
-
-    def jobs_of(name: str) -> "list[tuple[str, Job]]":
-        try:
-            return [(name, job) for job in work.queue(broker, name, unfinished=skip_finished)]
-        except SkyhopError as error:
-            failures.append(error)
-            return []
-
-    names = [
-        view.name for view in standing.status(broker, clusters) if clusters or view.status == "UP"
-    ]
-    rows = [row for found in in_parallel(jobs_of, names) for row in found]
+    if flags["refresh"]:
+        jobs.wake_controller(broker)
+    since = time.time() - flags["since"] if flags["since"] else 0
+    views = jobs.queue(
+        broker,
+        job_ids,
+        limit=None if flags["everything"] else flags["limit"],
+        wanted=wanted,
+        unfinished=flags["skip_finished"],
+        since=max(since, flags["after"].timestamp() if flags["after"] else 0),
+        until=flags["before"] and flags["before"].timestamp(),
+    )
     if output == "json":
-        terminal.show_json([{"cluster": name, **asdict(job)} for name, job in rows])
-    elif rows:
-        headings = (
-            "CLUSTER",
-            "ID",
-            "NAME",
-            "SUBMITTED",
-            "DURATION",
-            "NODES",
-            "GPUS",
-            "STATUS",
-            "NOTE",
-        )
-        terminal.show_table(headings, [[name, *_cells(job)] for name, job in rows])
-    elif not failures and (names or not clusters):
-        terminal.say("No jobs.")
-    if failures:
-        raise SkyhopError("\n".join(map(str, failures)))
-    sys.exit(1 if clusters and not names else 0)
+        terminal.show_json(views)
+    elif not views:
+        terminal.say("No managed jobs.")
+    else:
+        whose = terminal.whose(broker, views)
+        headings = "ID", "NAME", *whose, "INFRA", "RESOURCES", "SUBMITTED", "RAN FOR", "RECOVERIES"
+        views.sort(key=lambda view: (-(view.member_of or view.job_id), view.job_id))
+        rows = [
+            [label, name, *(cell(view) for cell in whose.values()), *rest]
+            for view in views
+            for label, name, *rest in _rows(view, flags["verbose"] or bool(job_ids))
+        ]
+        terminal.show_table((*headings, "COST", "STATUS", "NOTE"), rows)
 
 
-def _cells(job: "Job") -> list[str]:
-    return [
-        str(job.job_id),
-        job.job_name or wording.one_line(job.command, 30),
-        terminal.ago(job.submitted_at),
-        wording.duration((job.end_at or time.time()) - job.start_at) if job.start_at else "",
-        str(job.num_nodes),
-        f"{job.gpus:g}",
-        job.status.value,
-        job.reason,
-    ]
+def _rows(view: "JobView", every_run: bool) -> list[list[str]]:
+    def row(label: str, name: str, run: "RunView | None", of: "JobView | RunView") -> list[str]:
+        seconds = run.job_duration if run else sum(each.job_duration for each in view.tasks)
+        where = [run.infra, run.resources] if run else ["", wording.count(len(view.tasks), "run")]
+        counts = [
+            terminal.ago(view.submitted_at),
+            wording.duration(seconds),
+            str(of.recovery_count),
+        ]
+        outcome = [wording.dollars(of.cost), of.status.value, wording.one_line(of.reason, 200)]
+        return [label, name, *where, *counts, *outcome]
+
+    only = view.tasks[0] if len(view.tasks) == 1 else None
+    label = f"{view.job_id} (in {view.member_of})" if view.member_of else str(view.job_id)
+    rows = [row(label, view.name, only, view)]
+    if not only and (every_run or len(view.tasks) <= 10):
+        for run in view.tasks:
+            name = " ".join([run.task_name, *(f"{k}={v}" for k, v in run.variables.items())])
+            rows.append(row(f"{view.job_id}/{run.task_id}", name, run, run))
+    return rows
 
 
-@click.command()
-@options.cluster
-@click.argument("job_ids", nargs=-1)
+@jobs.command()
+@click.argument("job", required=False)
+@click.argument("task", required=False)
+@_name
 @click.option(
     "--follow/--no-follow", default=True, help="Wait for the job to end.  [default: follow]"
 )
 @click.option(
     "--tail", type=click.IntRange(0), default=0, metavar="N", help="Start N lines from the end."
 )
-@click.option("--status", is_flag=True, help="Only give the job's status, also as the exit code.")
+@click.option("--controller", is_flag=True, help="Show what the controller did for the job.")
 @click.option("-s", "--sync-down", is_flag=True, help="Save the logs under ~/sky_logs.")
-@click.option("--provision", is_flag=True, help="Show how the cluster was provisioned.")
-@click.option(
-    "--hook", type=click.Choice(["stop", "preemption", "down"]), help="Show the hooks' output."
-)
-@click.option("--autostop", is_flag=True, hidden=True)
-@_node
+@_refresh
 @exit_code
-def logs(
-    cluster: str, job_ids: tuple[str, ...], worker: int | None, tail: int, **flags: Any
-) -> None:
-    """Show a job's output, the latest job's by default; `*` is every job.
+def logs(job: str | None, task: str | None, name: str | None, tail: int, **flags: Any) -> None:
+    """Show a job's output over all its attempts, the latest job's by default.
 
-    With --worker, shows what that node has written so far, byte for byte and without labels.
+    JOB is an id, a name, or ID/TASK as the queue shows it.
     """
-    from skyhop.client.clusters import standing, work
+    from skyhop.client import jobs
 
+    job_id = None
+    if numbered := re.fullmatch(_ID, job or ""):
+        job_id, task = int(numbered[1]), numbered[2] or task
+    elif job and name:
+        task = job
+    elif job:
+        name = job
     broker = options.broker()
-    if flags["provision"]:
-        terminal.show_events(standing.provision_log(broker, cluster)[-tail:])
-        return
-    if flags["hook"] or flags["autostop"]:
-        work.node_log(
-            broker, cluster, worker or 0, flags["hook"] or "stop", terminal.write, tail=tail
-        )
-        return
-    codes = [0]
-    chosen: list[int | None] = [click.INT(word) for word in job_ids if word != "*"]
-    if "*" in job_ids:
-        chosen += [job.job_id for job in reversed(work.queue(broker, cluster))]
-    for job_id in chosen or [None]:
-        if flags["status"]:
-            job = work.job(broker, cluster, job_id)
-            terminal.show(f"Job {job.job_id}: {job.status.value}")
-            codes.append(_code(job, flags["exit_code"]))
-        elif flags["sync_down"]:
-            terminal.show(
-                str(work.save_log(broker, cluster, job_id, Path("~/sky_logs").expanduser()))
-            )
-        elif worker is not None:
-            work.node_log(
-                broker,
-                cluster,
-                worker,
-                work.job(broker, cluster, job_id).job_id,
-                terminal.write,
-                tail=tail,
-            )
-        elif flags["follow"]:
-            codes.append(follow(broker, cluster, job_id, own_code=flags["exit_code"], tail=tail))
-        else:
-            job = work.logs(broker, cluster, job_id, terminal.write, follow=False, tail=tail)
-            codes.append(_code(job, flags["exit_code"]) if job.status.is_terminal() else 0)
-    sys.exit(next(filter(None, codes), 0))
+    if flags["refresh"]:
+        jobs.wake_controller(broker)
+    job_id = jobs.find(broker, job_id, name)
+    if flags["controller"]:
+        terminal.show_events(jobs.events(broker, job_id)[-tail:])
+    elif flags["sync_down"]:
+        terminal.show(jobs.save_log(broker, job_id, task, "~/sky_logs"))
+    else:
+        _follow(broker, job_id, task, flags["follow"], tail, flags["exit_code"])
 
 
-def follow(
-    broker: "Broker", cluster: str, job_id: int | None, *, own_code: bool, tail: int = 0
-) -> int:
-    """Streams the job's log to its end, and gives the command's exit status."""
-    from skyhop.client.clusters import work
+def _follow(
+    broker: "Broker", job_id: int, task: str | None, follow: bool, tail: int, own_code: bool
+) -> None:
+    from skyhop.client import jobs
 
     try:
-        job = work.logs(broker, cluster, job_id, terminal.write, follow=True, tail=tail)
+        view = jobs.logs(broker, job_id, task, terminal.write, follow=follow, tail=tail)
     except KeyboardInterrupt:
-        which = f"{cluster} {job_id or ''}".strip()
-        terminal.say(
-            f"\nThe job goes on. `skyhop logs {which}` follows it, `skyhop cancel {which}` ends it."
-        )
+        terminal.say(f"\nThe job goes on. `skyhop jobs cancel {job_id}` ends it.")
         sys.exit(130)
-    terminal.say(f"Job {job.job_id} {job.status.value}. {job.reason}".strip())
-    return _code(job, own_code)
+    judged = view.of_task(task)
+    terminal.say(f"Managed job {job_id} {judged.status.value}. {judged.reason}".strip())
+    if own_code and judged.exit_code is not None:
+        sys.exit(judged.exit_code)
+    sys.exit(judged.status.outcome_code if judged.status.is_terminal() else 0)
 
 
-def _code(job: "Job", own: bool) -> int:
-    return job.exit_code if own and job.exit_code is not None else job.outcome_code
-
-
-@click.command()
-@options.cluster
-@click.argument("job_ids", nargs=-1, type=int)
-@click.option("-a", "--all", "everything", is_flag=True, help="Every job that waits or runs.")
-@options.seconds("--grace", help="The time between TERM and KILL.  [default: 10s]")
+@jobs.command()
+@click.argument("given", metavar="[JOB_IDS]...", nargs=-1)
+@_name
+@click.option("-p", "--pool", help="Every job on this pool.")
+@click.option("--task", help="Only this task of the job, by name or number.")
+@click.option("-a", "--all", "everything", is_flag=True, help="Every job that has not ended.")
+@click.option("--graceful", is_flag=True, help="Give it longer than 10 s to end after its TERM.")
+@options.seconds("--graceful-timeout", help="How long.  [default: 60s]")
 @options.all_users
-@options.background
 @options.yes
-def cancel(cluster: str, job_ids: tuple[int, ...], yes: bool, **flags: Any) -> None:
-    """End jobs and all their processes.
+def cancel(
+    given: tuple[str, ...], name: str | None, task: str | None, yes: bool, **flags: Any
+) -> None:
+    """End managed jobs, and give their machines back."""
+    from skyhop.client import jobs, tasks
 
-    With no ids, ends the latest job that is running.
-    """
-    from skyhop.client.clusters import work
-
-    broker = options.broker()
-    chosen: list[int] | None = list(job_ids)
-    if flags["everything"] or flags["all_users"]:
-        chosen = None
-    elif not chosen:
-        chosen = work.latest_running(broker, cluster)
-    if chosen == []:
-        terminal.say("No job is running.")
-        return
-    which = "every job" if chosen is None else f"job {', '.join(map(str, chosen))}"
-    if not yes:
-        terminal.confirm(f"Cancel {which} on {cluster}?")
-    if flags["background"]:
-        options.go_to_background(broker)
-    ended = work.cancel(broker, cluster, chosen, grace=flags["grace"])
-    terminal.say(
-        f"Cancelled job {', '.join(map(str, ended))}." if ended else "Nothing was left to cancel."
-    )
+    ids = [found for word in given if (found := re.fullmatch(_ID, word))]
+    if len(ids) < len(given) or (len(ids) > 1 and any(found[2] for found in ids)):
+        raise click.UsageError("Give ids, or one ID/TASK. For a name, use --name.")
+    job_ids, task = [int(found[1]) for found in ids], (ids and ids[0][2]) or task
+    broker, everything = options.broker(), flags["everything"] or flags["all_users"]
+    if sum(map(bool, (job_ids, name, flags["pool"], everything))) != 1:
+        raise click.UsageError("Give ids, --name, --pool or --all: one of them.")
+    chosen = job_ids or jobs.in_progress(broker, flags["pool"], name)
+    if chosen and not yes:
+        terminal.confirm(f"Cancel {f'task {task} of ' * bool(task)}{_named(chosen)}?")
+    grace = tasks.grace(flags["graceful"], flags["graceful_timeout"])
+    if ended := jobs.cancel(broker, chosen, task, grace):
+        terminal.say(f"Cancelling {_named(ended)}.")
+    else:
+        terminal.say("Nothing was left to cancel.")
 
 
-@click.command()
-@options.cluster
-@click.argument("source", required=False)
-@click.argument("destination", default=".", type=click.Path())
-@_node
-def download(cluster: str, source: str | None, destination: str, worker: int | None) -> None:
-    """Fetch a file or folder from a cluster.
-
-    A relative SOURCE is taken from the workdir. With none, the declared outputs of finished jobs
-    are fetched.
-    """
-    from skyhop.client.clusters import work
-
-    broker = options.broker()
-    if source is None:
-        if not work.collect_outputs(broker, cluster):
-            terminal.say("No finished job has outputs left to fetch. Name a path to fetch it.")
-        return
-    home = os.path.expanduser("~")
-    if source.startswith(f"{home}/"):  # the shell has expanded a ~ that was meant for the node
-        source = f"~{source.removeprefix(home)}"
-    work.download(broker, cluster, source, destination, node=worker or 0)
+def _named(job_ids: Sequence[int]) -> str:
+    return f"managed job{'s' * (len(job_ids) > 1)} {wording.some(list(map(str, job_ids)), 20)}"
 
 
-@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
-@options.cluster
-@click.argument("command", nargs=-1, type=click.UNPROCESSED)
-@_node
-@click.option("-t", "terminal_wanted", is_flag=True, help="Give the command a terminal.")
-def ssh(cluster: str, command: tuple[str, ...], worker: int | None, terminal_wanted: bool) -> None:
-    """Open a shell on a cluster, or run a command there as ssh would."""
-    from skyhop.client.clusters import standing, work
-
-    if cluster.startswith("-") or any(word in ("-L", "-R", "-D") for word in command[:1]):
-        raise click.UsageError(
-            "It takes none of ssh's flags. To forward a port, use `ssh -L ... CLUSTER` itself. "
-            "Nodes on this machine need no forwarding."
-        )
-    broker = options.broker()
-    if cluster in ("up", "down") and cluster not in standing.select(broker, ()):
-        terminal.say("SSH pools are used as they are, so there is nothing to install or remove.")
-        return
-    alias = re.fullmatch(r"(.+)-worker([0-9]{1,5})", cluster)
-    if alias and worker is None and cluster not in standing.select(broker, ()):
-        cluster, worker = alias[1], int(alias[2])
-    script = " ".join(command[1:] if command[:1] == ("--",) else command)
-    wants_terminal = terminal_wanted or (not script and sys.stdin.isatty())
-    argv = work.shell_command(broker, cluster, script, node=worker or 0, terminal=wants_terminal)
-    broker.close()
-    os.execvp(argv[0], argv)
+jobs.add_command(pool_commands)
+jobs.add_command(dashboard)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from skyhop.base import wording
-from skyhop.cli import entry, jobs, options, terminal
+from skyhop.cli import cluster_jobs, entry, options, terminal
 
 if TYPE_CHECKING:
     from skyhop.client.previews import Preview
@@ -26,7 +26,7 @@ _detach = click.option("-d", "--detach-run", is_flag=True, help="Return once the
 @click.option("--dryrun", is_flag=True, help="Show the plan, and stop there.")
 @click.option("--no-setup", is_flag=True, help="Skip setup.")
 @click.option("--force-setup", is_flag=True, help="Run setup even if it is unchanged.")
-@jobs.exit_code
+@cluster_jobs.exit_code
 @options.ignored("--fast")
 @click.option("--resize", is_flag=True, help="Add or remove workers, to match --num-nodes.")
 @options.refused("--clone-disk-from", "--clone", advice="Move files with `skyhop download`.")
@@ -101,7 +101,7 @@ def launch(cluster: str | None, dryrun: bool, yes: bool, background: bool, **fla
 @click.option("-c", "--cluster", hidden=True)
 @entry.task_flags
 @_detach
-@jobs.exit_code
+@cluster_jobs.exit_code
 @options.background
 @options.ignored("-y", "--yes")
 def execute(
@@ -132,7 +132,7 @@ def _attend(broker: "Broker", name: str, job_id: int | None, flags: dict[str, An
     if flags["detach_run"]:
         terminal.say(f"`skyhop logs {name} {job_id}` follows it.")
         return 0
-    return jobs.follow(broker, name, job_id, own_code=flags["exit_code"])
+    return cluster_jobs.follow(broker, name, job_id, own_code=flags["exit_code"])
 
 
 def _show_preview(preview: "Preview", name: str, dryrun: bool) -> str | None:

@@ -25,11 +25,11 @@ _SECTIONS = {
 _MODULES = {
     "api": "api workspace",
     "bills": "cost-report gc",
+    "cluster_jobs": "queue logs cancel download ssh",
     "clusters": "status stop start down autostop ports",
     "dashboard": "dashboard",
-    "jobs": "queue logs cancel download ssh",
+    "jobs": "jobs",
     "launch": "launch exec",
-    "managed": "jobs",
     "markets": "check gpus catalog show-gpus",
     "observing": "timeline metrics debug-dump",
     "sandbox": "sandbox",

@@ -89,11 +89,15 @@ def status(names: tuple[str, ...], output: str) -> None:
     "--tail", type=click.IntRange(0), default=0, metavar="N", help="Only the last N lines."
 )
 @click.option("-s", "--sync-down", is_flag=True, help="Save all its logs under ~/sky_logs.")
-@options.ignored("--follow/--no-follow")
-def logs(name: str, workers: tuple[int, ...], controller: bool, tail: int, sync_down: bool) -> None:
+@click.option("--follow/--no-follow", help="Go on as one worker writes more.")
+def logs(
+    name: str, workers: tuple[int, ...], controller: bool, tail: int, sync_down: bool, follow: bool
+) -> None:
     """Show what the workers' setup has written so far."""
     from skyhop.client import jobs, pools
 
+    if follow and (len(workers) != 1 or controller or sync_down):
+        raise click.UsageError(f"--follow is for one worker's log, as in `{name} 0 --follow`.")
     broker = options.broker()
     job_id = pools.find(broker, name)
     if sync_down:
@@ -104,7 +108,7 @@ def logs(name: str, workers: tuple[int, ...], controller: bool, tail: int, sync_
         return
     chosen: list[str | None] = [*map(str, workers)] or [None]
     for worker in chosen:
-        jobs.logs(broker, job_id, worker, terminal.write, follow=False, tail=tail)
+        jobs.logs(broker, job_id, worker, terminal.write, follow=follow, tail=tail)
 
 
 @pool.command()

@@ -43,6 +43,7 @@ class Issued(Struct, frozen=True):
 
 @served
 def whoami(broker: Broker) -> Identity:
+    """The caller's name, role and workspaces."""
     caller, config = broker.caller, broker.config
     workspaces = caller.workspaces if caller else {"default", *config.section("workspaces")}
     role = caller.role if caller else Role.ADMIN
@@ -109,6 +110,7 @@ def _tokens_in_reach(broker: Broker) -> list[Token]:
 
 @served
 def revoke_token(broker: Broker, token_id: str) -> None:
+    """By the id that `accounts/tokens` gives."""
     if all(each.id != token_id for each in _tokens_in_reach(broker)):
         raise InputError(
             f"You have no token {token_id[:40]!r}.", "`skyhop api token list` has ids."
@@ -128,12 +130,14 @@ def _secrets(broker: Broker, limit: Limit = USUAL, after: str = "") -> Page[str]
 
 @served
 def set_secret(broker: Broker, name: str, value: str) -> None:
+    """Tasks can ask for it by name. No operation gives its value back."""
     _require_scope(broker, name)
     held.Secrets(broker).put(name, value)
 
 
 @served
 def remove_secret(broker: Broker, name: str) -> None:
+    """Jobs that were given it keep it."""
     _require_scope(broker, name)
     held.Secrets(broker).remove(name)
 

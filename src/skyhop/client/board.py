@@ -34,10 +34,9 @@ class Row(Struct, frozen=True):
     """Of all its runs, by status."""
 
 
-class Page(Struct, frozen=True):
-    rows: list[Row]
-    older: int | None
-    """The `before` of the next page, if there is one."""
+class RowPage(Struct, frozen=True):
+    items: list[Row]
+    next: int | None
     unfinished: int
 
 
@@ -73,18 +72,19 @@ def jobs(
     *,
     show: Literal["all", "unfinished", "ended", "failed"] = "all",
     search: str = "",
-    before: int | None = None,
+    after: int | None = None,
     limit: int = 25,
-) -> Page:
-    """Newest first. `search` is a part of a name, or a whole id or owner."""
+) -> RowPage:
+    """Newest first. `after` is the last page's `next`, and `search` a part of a name, or a whole id
+    or owner."""
     ensure_running(broker.home, broker.database)
     run, limit = broker.database.run, _bounded(limit)
     listed, whose = broker.listed()
     conditions = [_PLAIN, listed, _CONDITIONS[show]]
     values: list[object] = [*whose]
-    if before is not None:
+    if after is not None:
         conditions.append("id < ?")
-        values.append(max(0, min(before, 2**31 - 1)))
+        values.append(max(0, min(after, 2**31 - 1)))
     if search:
         part = search.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_")
         # Each part reads only an index, and not every job's whole row.
@@ -101,7 +101,7 @@ def jobs(
     )
     records = Jobs(broker.database)
     rows = [_row(broker, records.job(job_id)) for (job_id,) in found[:limit]]
-    return Page(rows, rows[-1].job.job_id if len(found) > limit else None, unfinished)
+    return RowPage(rows, rows[-1].job.job_id if len(found) > limit else None, unfinished)
 
 
 @served

@@ -19,6 +19,7 @@ TIMEOUT_SECONDS = 30.0
 
 @served
 def check(broker: Broker, clouds: Sequence[str]) -> list[CheckView]:
+    """Whether each of those infrastructures is ready, and if not why. None stands for all."""
     stores = {store.cloud: store for store in broker.stores.of_clouds()}
     written = [cloud.partition("/")[0].lower() for cloud in clouds]
     only_stores = stores.keys() - {*broker.registry.clouds()}

@@ -41,7 +41,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
 
 
 class JobPage(Struct, frozen=True):
-    jobs: list[JobView]
+    items: list[JobView]
     next: int | None
 
 
@@ -54,18 +54,19 @@ def wake_controller(broker: Broker) -> None:
 
 
 @served
-def plan(broker: Broker, found: "TaskFile", num_jobs: int = 1) -> "JobPlan":
+def plan(broker: Broker, tasks: "TaskFile", num_jobs: int = 1) -> "JobPlan":
+    """Where each task would run, and at what cost. It spends nothing."""
     from skyhop.jobs import planning, submission
 
-    submission.check(broker, found, num_jobs)
-    return planning.plan(broker, found, num_jobs)
+    submission.check(broker, tasks, num_jobs)
+    return planning.plan(broker, tasks, num_jobs)
 
 
 @served
 @at_controller("jobs", submits=True)
 def launch(
     broker: Broker,
-    found: "TaskFile",
+    tasks: "TaskFile",
     name: str | None = None,
     num_jobs: int = 1,
     planned: "JobPlan | None" = None,
@@ -75,15 +76,15 @@ def launch(
     """`group` is the id or name of a job that it is shown under, and cancelled with."""
     from skyhop.jobs import submission
 
-    submission.check(broker, found, num_jobs)
+    submission.check(broker, tasks, num_jobs)
     if pool:
         from skyhop.client.pools import check_borrower
 
-        check_borrower(broker, pool, found)
+        check_borrower(broker, pool, tasks)
     root = _group_root(broker, group) if group else None
     places = tuple(planned.places) if planned else ()
     job_id = submission.submit(
-        broker, found, name, num_jobs, places=places, pool=pool, member_of=root
+        broker, tasks, name, num_jobs, places=places, pool=pool, member_of=root
     )
     ensure_running(broker.home, broker.database)
     return job_id
@@ -96,19 +97,19 @@ def queue(
     limit: int | None = None,
     wanted: JobFilter | None = None,
     unfinished: bool = False,
-    after: float = 0,
-    before: float | None = None,
+    since: float = 0,
+    until: float | None = None,
 ) -> list[JobView]:
     """Newest first."""
     if job_ids:
         views = [each for each in describe(broker, job_ids) if not wanted or wanted.admits(each)]
         return [view for view in views if not (unfinished and view.status.is_terminal())][:limit]
-    views, below = [], None
+    views, after = [], None
     while True:
         room = min(limit - len(views), _LARGEST_PAGE) if limit else _LARGEST_PAGE
-        found = page(broker, room, below, wanted, unfinished, after, before)
-        views += found.jobs
-        if not (below := found.next) or len(views) == limit:
+        found = page(broker, room, after, wanted, unfinished, since, until)
+        views += found.items
+        if not (after := found.next) or len(views) == limit:
             return views
 
 
@@ -117,21 +118,22 @@ def queue(
 def page(
     broker: Broker,
     limit: Annotated[int, Meta(ge=1, le=_LARGEST_PAGE)] = 50,
-    below: int | None = None,
+    after: int | None = None,
     wanted: JobFilter | None = None,
     unfinished: bool = False,
-    after: float = 0,
-    before: float | None = None,
+    since: float = 0,
+    until: float | None = None,
 ) -> JobPage:
-    """Newest first. `below` is the last page's `next`. A filter may leave a page short."""
+    """Newest first, of those submitted between `since` and `until`. `after` is the last page's
+    `next`. A filter may leave a page short."""
     ensure_running(broker.home, broker.database)
     views: list[JobView] = []
     ids = listing.job_ids(
         broker,
         unfinished=unfinished,
-        after=after,
-        before=before,
-        below=below,
+        after=since,
+        before=until,
+        below=after,
         limit=_LARGEST_PAGE + 1,
     )
     for position, job_id in enumerate(ids):
@@ -146,6 +148,7 @@ def page(
 @served
 @at_controller("jobs")
 def describe(broker: Broker, job_ids: Sequence[int]) -> list[JobView]:
+    """Each with its runs and their attempts."""
     ensure_running(broker.home, broker.database)
     return [listing.view(broker, job_id) for job_id in job_ids]
 

@@ -1,4 +1,4 @@
-"""What can be asked of infrastructures without a cluster: readiness, GPUs and catalogs."""
+"""What can be asked of infrastructures without a cluster: their GPUs and catalogs."""
 
 import math
 import time
@@ -21,6 +21,8 @@ from skyhop.spec.problems import Location, Problems
 
 @served
 def catalogs(broker: Broker, clouds: Sequence[str], refresh: bool) -> list[CatalogView]:
+    """The age and source of each price list."""
+
     def examine(market: CatalogMarket) -> CatalogView:
         failure = ""
         try:

@@ -52,6 +52,7 @@ def read(broker: Broker, name: str, write: Callable[[bytes], object]) -> None:
 
 @served
 def discard(broker: Broker, name: str) -> None:
+    """Removes the server's copy, once the caller has its own."""
     path = outbox.place(broker.home, broker.user, name)
     if settled(broker, [name]):
         (remove_tree if path.is_dir() else remove)(path)

@@ -47,6 +47,7 @@ def listing(
 
 @served
 def describe(broker: Broker, names: Sequence[str]) -> list[RequestView]:
+    """Each by its id, or the start of that."""
     return [_view(_named(broker, name)) for name in names]
 
 

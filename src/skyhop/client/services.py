@@ -52,6 +52,7 @@ class Deployed(Struct, frozen=True):
 
 @served
 def plan(broker: Broker, task: "Task") -> ServicePlan:
+    """Where a replica would run, and at what price. It spends nothing."""
     from skyhop.jobs import planning, submission
     from skyhop.serve import origin, preparing
     from skyhop.spec.task import TaskFile
@@ -83,6 +84,7 @@ def up(broker: Broker, task: "Task", name: str | None, task_file: str | None = N
 @served
 @at_controller("serve", submits=True)
 def _up(broker: Broker, task: "Task", name: str, origin: Origin) -> Deployed:
+    """Returns once its endpoint listens, which holds requests until a replica is ready."""
     from skyhop.serve import machine, preparing, traffic, versions
 
     names.check_name(name, "service")  # again, since a caller of the HTTP API comes straight here
@@ -130,6 +132,7 @@ def update(
 @served
 @at_controller("serve", submits=True)
 def _update(broker: Broker, name: str, task: "Task", mode: UpdateMode, origin: Origin) -> Deployed:
+    """Adds a version, which takes over as its replicas get ready."""
     from skyhop.serve import preparing, traffic, versions
     from skyhop.serve.records import in_force
 
@@ -227,7 +230,7 @@ def _status(broker: Broker, patterns: Sequence[str]) -> list[ServiceView]:
     views, after = list[ServiceView](), ""
     while True:
         found = page(broker, patterns, _LARGEST_PAGE, after)
-        views += found.services
+        views += found.items
         if not (after := found.next or ""):
             return views
 
@@ -261,6 +264,7 @@ def down(broker: Broker, name: str, purge: bool = False) -> None:
 @served
 @at_controller("serve")
 def _down(broker: Broker, name: str, purge: bool) -> None:
+    """Returns once it is asked for. `services/wait_until_down` sees it through."""
     from skyhop.serve import versions
 
     services = Services(broker.database)
@@ -273,6 +277,7 @@ def _down(broker: Broker, name: str, purge: bool) -> None:
 @served
 @at_controller("serve")
 def wait_until_down(broker: Broker, name: str) -> None:
+    """Until its replicas and its endpoint have gone."""
     deadline = time.monotonic() + broker.config.provision.timeout
     services = Services(broker.database)
     while (found := services.find(name)) and found[0].is_going_down:

@@ -39,6 +39,7 @@ def stock_views(cloud: str, stock: Iterable[Stock]) -> list[StockView]:
 
 @served
 def label_gpus(broker: Broker, region: str | None, *, wait: bool) -> list[Labelled]:
+    """Finds out which GPUs the nodes of a Kubernetes context have, and labels them."""
     labeller = _labeller(broker)
     outcomes: dict[str, Labelled] = {}
 
@@ -59,6 +60,7 @@ def label_gpus(broker: Broker, region: str | None, *, wait: bool) -> list[Labell
 
 @served
 def stop_labelling(broker: Broker, region: str | None) -> None:
+    """Removes what `stock/label_gpus` started."""
     _labeller(broker).stop_labelling(region)
 
 

@@ -175,6 +175,7 @@ def _volumes(
 
 @served
 def apply_volume(broker: Broker, wanted: "NamedVolume") -> VolumeView:
+    """Makes a volume, or records one that exists."""
     from skyhop.storage import volumes as kept
 
     records = kept.Volumes(broker.database)

@@ -46,6 +46,7 @@ def candidates(task: Task) -> TaskFile:
 @served
 @at_controller("jobs", submits=True)
 def launch(broker: Broker, task: Task) -> int:
+    """Runs the task once on each of its alternatives. Gives the managed job's id."""
     name = f"bench-{task.name}" if task.name else "bench"
     submission.check(broker, found := candidates(task), 1)
     job_id = submission.submit(broker, found, name, 1, estimates=estimates.key_of(task))

@@ -42,7 +42,7 @@ class ClusterView(_Machines, frozen=True, kw_only=True):
 
 
 class ClusterPage(Struct, frozen=True):
-    clusters: list[ClusterView]
+    items: list[ClusterView]
     next: tuple[float, str] | None
     total: int
     """On all pages, whatever was searched for."""
@@ -56,11 +56,6 @@ class CostView(_Machines, frozen=True, kw_only=True):
     total_cost: float
     work: str = ""
     """The managed job, pool, service or cluster that it was for."""
-
-
-class CostPage(Struct, frozen=True):
-    costs: list[CostView]
-    next: str | None
 
 
 class Readiness(Struct, frozen=True):

@@ -18,7 +18,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from skyhop.sdk.managed import (
+    from skyhop.sdk.jobs import (
         ManagedJobStatus,
         cancel,
         download_logs,
@@ -33,4 +33,4 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'skyhop.jobs' has no attribute {name!r}")
-        return getattr(importlib.import_module("skyhop.sdk.managed"), name)
+        return getattr(importlib.import_module("skyhop.sdk.jobs"), name)

@@ -65,7 +65,7 @@ class ServiceView(Struct, frozen=True, kw_only=True):
 
 
 class ServicePage(Struct, frozen=True):
-    services: list[ServiceView]
+    items: list[ServiceView]
     next: str | None
 
 
@@ -79,7 +79,7 @@ def named(broker: Broker, name: str) -> tuple[Service, Progress]:
 
 
 def views(broker: Broker, patterns: Sequence[str]) -> list[ServiceView]:
-    return page(broker, patterns, "", None).services
+    return page(broker, patterns, "", None).items
 
 
 def page(broker: Broker, patterns: Sequence[str], after: str, limit: int | None) -> ServicePage:

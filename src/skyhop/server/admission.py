@@ -37,7 +37,7 @@ def admit(
     """The operation's arguments, with tasks in place of their documents."""
     rule, is_one = operation.rule, "task" in given
     assert rule.request
-    documents = [given["task"]] if is_one else given["found"]
+    documents = [given["task"]] if is_one else given["tasks"]
     for document in documents:
         _check_workdir(document)
     found = tasks.read(broker, _source(documents))
@@ -58,7 +58,7 @@ def admit(
     for task in found.tasks:  # now, since the policy's reading fills in variables once more
         _check_volumes(broker, task)
     found = replace(found, tasks=tuple(_with_secrets(broker, task) for task in found.tasks))
-    arguments = {**given, **({"task": tasks.single(found)} if is_one else {"found": found})}
+    arguments = {**given, **({"task": tasks.single(found)} if is_one else {"tasks": found})}
     if "planned" in operation.names and not given["pool"]:
         # A single task that fits nowhere becomes a job that fails its prechecks, with the reasons.
         with contextlib.suppress(*[ResourcesUnavailableError] * (len(found.tasks) == 1)):

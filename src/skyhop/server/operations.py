@@ -23,7 +23,7 @@ TASK = "A task, with the keys of a task file."
 _Document = Annotated[dict[str, Any], Meta(description=TASK)]
 _AS_SENT: dict[str, Any] = {
     "task": _Document,
-    "found": Annotated[list[_Document], Meta(min_length=1, max_length=10_000)],
+    "tasks": Annotated[list[_Document], Meta(min_length=1, max_length=10_000)],
 }
 _OWN = (STREAMED, "planned")
 """The server supplies these."""

@@ -140,6 +140,9 @@ class _TaskReader:
         fields.exclude("service", "pool", problems)
         if fields.get("volume_mounts"):
             problems.warn(fields.at("volume_mounts"), "volume_mounts has no effect. Use volumes.")
+        if fields.get("api_server_access"):
+            warning = "api_server_access has no effect: a job can't submit others."
+            problems.warn(fields.at("api_server_access"), warning)
 
         section = fields.get("resources", Fields(document.at))
         alternatives = expand(section, self._overrides.resources, self._names, problems)

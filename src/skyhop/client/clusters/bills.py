@@ -4,9 +4,10 @@ import time
 from typing import TYPE_CHECKING
 
 from skyhop.client.clusters.standing import listed, refresh_all
+from skyhop.client.paging import Page
 from skyhop.client.served import served
 from skyhop.client.spending import spender_name
-from skyhop.client.views import CostPage, CostView, cost_view
+from skyhop.client.views import CostView, cost_view
 from skyhop.clusters.broker import Broker
 from skyhop.clusters.tally import spender_of
 
@@ -18,7 +19,7 @@ def cost_report(broker: Broker, days: float | None = 30) -> list[CostView]:
     views, after = list[CostView](), ""
     while True:
         page = costs(broker, days, after)
-        views += page.costs
+        views += page.items
         if not (after := page.next or ""):
             break
     # A launch that never got a machine shows once, at no cost.
@@ -29,7 +30,7 @@ def cost_report(broker: Broker, days: float | None = 30) -> list[CostView]:
 
 
 @served
-def costs(broker: Broker, days: float | None = 30, after: str = "") -> CostPage:
+def costs(broker: Broker, days: float | None = 30, after: str = "") -> Page[CostView]:
     """One for each order that was made of a cloud. `after` is the last page's `next`."""
     if not after:
         refresh_all(broker, listed(broker), ask_heads=False)  # a node may have ended itself
@@ -41,11 +42,12 @@ def costs(broker: Broker, days: float | None = 30, after: str = "") -> CostPage:
         cost_view(cost, clusters.get(cost.entry.order.cluster_name), names[spender_of(cost.entry)])
         for cost in costs
     ]
-    return CostPage(views, last)
+    return Page(views, last)
 
 
 @served
 def gc(broker: Broker, *, remove: bool = False, adopt: bool = False) -> "list[Finding]":
+    """Compares each cloud with the ledger. It only reports, unless told to remove or adopt."""
     from skyhop.clusters import buckets
     from skyhop.clusters.sweep import sweep
 
@@ -55,6 +57,7 @@ def gc(broker: Broker, *, remove: bool = False, adopt: bool = False) -> "list[Fi
 
 @served
 def forget(broker: Broker, order_id: str) -> None:
+    """Closes an order in the ledger, with no word from its cloud."""
     from skyhop.clusters.sweep import forget
 
     forget(broker, order_id)

@@ -24,6 +24,7 @@ def autostop(
 
 @served
 def stop(broker: Broker, name: str, *, grace: float | None = None, keep_head: bool = False) -> None:
+    """Keeps its disks. `grace` is the seconds that its jobs get to end."""
     from skyhop.clusters import budgets, observation, running, teardown
 
     _spare_a_busy_controller(broker, name)
@@ -49,6 +50,7 @@ def down(
     grace: float | None = None,
     discard_outputs: bool = False,
 ) -> None:
+    """Deletes it. `purge` drops its record even if that fails."""
     from skyhop.clusters import budgets, observation, running, teardown
 
     broker.cluster(name)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 @served
 def plan(broker: Broker, task: "Task", *, all_clouds: bool = False) -> "Plan":
+    """The offers that fit, best first, and why the others do not."""
     from skyhop.clusters.offers import make_plan, with_reach
 
     return with_reach(broker, task, make_plan(broker, task, all_clouds=all_clouds))
@@ -31,6 +32,7 @@ def plan(broker: Broker, task: "Task", *, all_clouds: bool = False) -> "Plan":
 def preview(
     broker: Broker, task: "Task", name: str, *, dryrun: bool = False, resize: bool = False
 ) -> "Preview":
+    """What a launch would do. It spends nothing."""
     from skyhop.client.previews import Preview
     from skyhop.clusters import launch, names, offers, resizing, suitability
     from skyhop.clusters.budgets import Budgets
@@ -61,6 +63,7 @@ def preview(
 
 @served
 def launch(broker: Broker, task: "Task", name: str, options: "LaunchOptions") -> int | None:
+    """Gets or reuses the cluster, and queues the task. Gives the job's id, if there is a script."""
     from skyhop.clusters import launch, names
 
     names.check_name(name)
@@ -74,6 +77,7 @@ def launch(broker: Broker, task: "Task", name: str, options: "LaunchOptions") ->
 
 @served
 def exec(broker: Broker, task: "Task", name: str) -> int | None:
+    """Queues a task on a cluster that is up. Gives the job's id, if there is a script."""
     from skyhop.clusters.running import execute
 
     return execute(broker, name, task)
@@ -83,6 +87,7 @@ def exec(broker: Broker, task: "Task", name: str) -> int | None:
 def start(
     broker: Broker, name: str, autostop: Autostop | None = None, *, retry_until_up: bool = False
 ) -> None:
+    """Starts a stopped cluster where it was."""
     from skyhop.clusters.launch import start
 
     start(broker, name, autostop, retry_until_up)

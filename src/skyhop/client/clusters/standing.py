@@ -42,7 +42,7 @@ def status(
     views, after = list[ClusterView](), None
     while True:
         found = page(broker, patterns, _LARGEST_PAGE, after, refresh=refresh)
-        views += found.clusters
+        views += found.items
         if not (after := found.next):
             return views
 
@@ -78,6 +78,7 @@ def page(
 
 @served
 def describe(broker: Broker, name: str) -> ClusterView:
+    """As it was last seen."""
     cluster = broker.cluster(name)
     if not broker.may_see(cluster.owner, cluster.workspace):
         broker.require_own(name, cluster.owner)
@@ -99,11 +100,13 @@ def managed_work(broker: Broker) -> tuple[int, int, int]:
 
 @served
 def unconfirmed_deletions(broker: Broker) -> list[str]:
+    """The ids of orders that were given back, and may still bill."""
     return [e.order.id for e in broker.ledger.being_deleted() if broker.lists(e.owner, e.workspace)]
 
 
 @served
 def endpoints(broker: Broker, name: str, port: int | None = None) -> dict[str, str]:
+    """The address of each open port, or of that one."""
     from skyhop.clusters import ports
 
     return ports.endpoints(broker, broker.cluster(name), port)
@@ -111,6 +114,7 @@ def endpoints(broker: Broker, name: str, port: int | None = None) -> dict[str, s
 
 @served
 def change_ports(broker: Broker, name: str, opening: Sequence[str], closing: Sequence[str]) -> None:
+    """Each is a port or a range, such as `8000-8010`."""
     from skyhop.client.tasks import read_ports
     from skyhop.clusters import ports
 
@@ -122,6 +126,7 @@ def change_ports(broker: Broker, name: str, opening: Sequence[str], closing: Seq
 
 @served
 def provision_log(broker: Broker, name: str) -> list[tuple[float, str]]:
+    """What was asked of the clouds for it, and what they answered, each with its time."""
     since = 0.0
     if broker.caller:  # others may have had the name before
         others = [e for e in broker.ledger.of_cluster(name) if not broker.caller.may_touch(e.owner)]

@@ -20,6 +20,7 @@ Write = Callable[[bytes], object]
 def queue(
     broker: Broker, name: str, *, unfinished: bool = False, job_ids: Sequence[int] | None = None
 ) -> "list[Job]":
+    """The cluster's jobs."""
     from skyhop.clusters import jobs, running
 
     with running.reach(broker, name) as (_, links):

@@ -19,7 +19,7 @@ from skyhop.team import protocol
 
 _UNSENT = ("planned",)
 """The server makes its own plan."""
-_TASKS = ("task", "found")
+_TASKS = ("task", "tasks")
 _ONLY_PLANS = ("plan", "preview")
 _FOREVER = 1e15
 

@@ -31,7 +31,7 @@ export default function cluster(name) {
         call("clusters/page", { patterns: [name] }),
         call("timelines/of_cluster", { name, limit: 20, ask_head: Boolean(queue?.value) }),
       ]);
-      const record = found.clusters.find((each) => each.name === name);
+      const record = found.items.find((each) => each.name === name);
       const isOwn = record ? mayAct(record.owner) : launches.length > 0 && mayAct(launches[0].owner);
       if (isOwn && record?.status === "UP" && !isAsking) askHead();
       const history = isOwn && (await call("clusters/provision_log", { name }));

@@ -24,7 +24,7 @@ function place(text) {
 
 function view(page, query) {
   return card("As last seen", search("Search clusters", query.search, { after: null }),
-    clusterTable(page.clusters, query.search && "No cluster matches."),
+    clusterTable(page.items, query.search && "No cluster matches."),
     pager(count(page.total, "cluster"), {
       Newest: query.after && { after: null },
       Older: page.next && { after: page.next.join() },

@@ -13,7 +13,7 @@ export default () => ({
   title: "Jobs",
   seconds: 3,
   load: (query) => Promise.all([
-    call("board/jobs", { show: oneOf(SHOWN, query.show), search: query.search ?? "", before: whole(query.before) }),
+    call("board/jobs", { show: oneOf(SHOWN, query.show), search: query.search ?? "", after: whole(query.after) }),
     settled(call("pools/status", { after: query.pools ?? "" })),
   ]),
   view,
@@ -21,13 +21,13 @@ export default () => ({
 
 function view([page, pools], query) {
   const show = oneOf(SHOWN, query.show);
-  const tools = [choices("Which jobs", "show", SHOWN, show, { before: null }), search("Search name, id or owner", query.search, { before: null })];
+  const tools = [choices("Which jobs", "show", SHOWN, show, { after: null }), search("Search name, id or owner", query.search, { after: null })];
   return [
     card("Managed jobs", tools,
-      jobTable(page.rows, (query.search || show !== "all") && "No job matches."),
+      jobTable(page.items, (query.search || show !== "all") && "No job matches."),
       pager(`${number(page.unfinished)} in progress`, {
-        Newest: query.before && { before: null },
-        Older: page.older && { before: page.older },
+        Newest: query.after && { after: null },
+        Older: page.next && { after: page.next },
       })),
     (query.pools || pools.value?.items.length !== 0) && card("Pools", null, unlessFailed(pools, ({ items }) => poolTable(items)),
       pager("By name", { First: query.pools && { pools: null }, Next: pools.value?.next && { pools: pools.value.next } })),

@@ -39,8 +39,8 @@ function view([clusters, jobs, services, suspects, month]) {
       tile("Billing now", hourly(month.per_hour), `${dollars(24 * month.per_hour)} a day`, to("spend")),
       tile("This month", dollars(month.spent), budget ? `of a budget of ${roundDollars(budget.dollars)}` : "So far, in UTC", to("spend"))),
     card("Spend this month", runningTotalLegend(), runningTotal(month)),
-    card("Latest jobs", all("jobs"), unlessFailed(jobs, (page) => jobTable(page.rows))),
-    card("Clusters", all("clusters"), clusterTable(clusters.clusters)),
-    services.value?.services.length !== 0 && card("Services", all("services"), unlessFailed(services, (page) => serviceTable(page.services))),
+    card("Latest jobs", all("jobs"), unlessFailed(jobs, (page) => jobTable(page.items))),
+    card("Clusters", all("clusters"), clusterTable(clusters.items)),
+    services.value?.items.length !== 0 && card("Services", all("services"), unlessFailed(services, (page) => serviceTable(page.items))),
   ];
 }

@@ -20,7 +20,7 @@ export default function service(name) {
     title: name,
     seconds: 2,
     async load() {
-      const { services: [record] } = await call("services/page", { patterns: [name] });
+      const { items: [record] } = await call("services/page", { patterns: [name] });
       history = [...history, record].slice(-SAMPLES);
       return record;
     },

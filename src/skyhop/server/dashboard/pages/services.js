@@ -11,7 +11,7 @@ export default () => ({
   title: "Services",
   seconds: 3,
   load: (query) => call("services/page", { after: query.after ?? "" }),
-  view: (page, query) => card("Endpoints", null, serviceTable(page.services),
+  view: (page, query) => card("Endpoints", null, serviceTable(page.items),
     pager("By name", { First: query.after && { after: null }, Next: page.next && { after: page.next } })),
 });
 

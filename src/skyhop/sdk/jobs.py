@@ -84,8 +84,8 @@ def queue_v2(
             limit=None if is_sorted else limit,
             wanted=wanted,
             unfinished=skip_finished,
-            after=submitted_after or 0,
-            before=submitted_before,
+            since=submitted_after or 0,
+            until=submitted_before,
         )
     records = [
         Record(

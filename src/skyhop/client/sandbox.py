@@ -8,6 +8,7 @@ from skyhop.providers.sandbox import Sandbox, SandboxNode
 
 @served
 def nodes(broker: Broker) -> list[SandboxNode]:
+    """Those that exist, whatever the ledger says."""
     return _cloud(broker).nodes()
 
 
@@ -19,6 +20,7 @@ def preempt(broker: Broker, node: str | None, notice: float) -> list[str]:
 
 @served
 def set_outage(broker: Broker, region: str, is_out: bool) -> None:
+    """Has a region or zone refuse new nodes, or take them again."""
     cloud = _cloud(broker)
     cloud.set_outage(region, is_out)
     if not is_out:
