@@ -25,7 +25,6 @@ from tests.lab.user import REPOSITORY, eventually
         (["--secret", "A=1", "B=fake-kiwi", "true"], 2, "B=... needs its own"),
         (["mybox", "tidy.yaml"], 2, "To name the cluster, write -c mybox"),
         (["--infra", "sandbox/esat"], 1, "Did you mean 'east'?"),
-        (["-c", "bad name"], 1, "not a valid cluster name"),
         (["-i", "soon"], 2, "must be a time"),
         (["--infra", "aws"], 1, "No credentials for AWS"),
         (["--gpus", "A100:3"], 1, "with A100:8: a100-8"),
@@ -167,6 +166,32 @@ def test_flags_that_may_be_the_commands_and_other_short_cuts(user):
     assert user.run("echo $CUDA_VISIBLE_DEVICES", "--env", "CUDA_VISIBLE_DEVICES=7").out == "7\n"
 
 
+def test_a_natural_slip_rents_nothing_and_names_the_way(user):
+    user.launch("touch made")
+    user.write("train.py")
+    launch = ("launch", "-y", "--infra", "sandbox")
+    for words, advice in {
+        ("-c", "box", "bash", "-c", "ls"): "-c is given twice",
+        ("box",): "write -c box",
+        ("train.py",): "--workdir . -- python train.py",
+    }.items():
+        assert advice in user(*launch, *words, code=2).err
+    assert "not a valid cluster name" in user.launch(name="bad name", code=1).err
+    assert list(user.statuses()) == ["box"]
+    assert "`skyhop queue`" in user("logs", "box", "99", code=102).err
+    assert "No clusters" not in user("status", "absent").err
+    assert "/absent/x.zip: No such" in user("debug-dump", "--output", "/absent/x.zip", code=1).err
+    notes = [user("download", "box", "made").err for _ in range(2)]
+    assert ["over what was there" in note for note in notes] == [False, True]
+
+
+def test_a_plan_without_any_prices_says_how_to_get_some(user):
+    refusal = user(
+        "plan", "--all-clouds", "--gpus", "L4", "--config", "catalog.url=http://127.0.0.1:1", code=1
+    ).err
+    assert "No prices are at hand for aws" in refusal and "--infra sandbox" in refusal
+
+
 def test_every_command_takes_config_and_debug_and_a_near_miss_is_named(user):
     assert user("sandbox", "nodes", "--debug", "--config", "budget.user=5").code == 0
     assert "takes no --config" in user("api", "start", "--config", "budget.user=5", code=2).err
@@ -210,3 +235,8 @@ def test_a_table_fits_any_terminal_and_keeps_what_matters():
         assert max(map(len, text.splitlines())) <= width
         assert f"FAILED {note}" in " ".join(text.split()) and all(h in text for h in headings[:-1])
     assert text == wording.table(headings, rows)
+    rows[0][-1] = "chosen"
+    assert all(
+        for_terminal(headings, rows, width, coloured=False).splitlines()[1].endswith("chosen")
+        for width in range(50, 160)
+    )

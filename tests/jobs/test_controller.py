@@ -44,8 +44,9 @@ def test_no_fault_goes_untold_and_giving_up_is_tried_until_it_works(broker, monk
 
 @pytest.mark.sandbox
 def test_it_gives_way_to_a_newer_skyhop_and_to_no_other(user, broker, monkeypatch):
-    user.submit("-d", f"echo started; until [ -e {user.work}/go ]; do sleep .1; done")
+    user.submit("-d", "-n", "long", f"echo started; until [ -e {user.work}/go ]; do sleep .1; done")
     eventually(lambda: user("jobs", "logs", "--no-follow").out)
+    assert "until `skyhop jobs cancel 1`" in user("logs", "long", code=1).err
     first = int((user.state / "controller.pid").read_text())
     user.write("python", f'#!/bin/sh\ntouch {user.work}/used; exec {sys.executable} "$@"')
     (user.work / "python").chmod(0o700)

@@ -52,6 +52,7 @@ def test_a_pool_is_set_up_once_is_updated_and_goes_with_its_jobs(user):
     on_pool(user, "--async", "sleep 600")
     eventually(lambda: workers(user) == ["BUSY"])
     assert "1 pool of workers" in user("status").out
+    assert "until `skyhop jobs pool down warm`" in user("down", "-y", "warm").err
     assert "one worker" in user("jobs", "pool", "logs", "warm", "--follow", code=2).err
     user("jobs", "pool", "down", "-y", "warm")
     user("jobs", "logs", code=103)

@@ -189,3 +189,18 @@ def test_managed_jobs_in_another_order():
     assert sky.jobs.queue(False, version=2)[1] == 3
     with pytest.raises(ValueError, match="sorted by 'colour'"):
         names(sort_by="colour")
+
+
+def test_a_call_with_the_wrong_kind_of_thing_says_what_it_needs(capsys):
+    for call in (sky.launch, sky.jobs.launch, sky.serve.up):
+        with pytest.raises(sky.exceptions.InputError, match="from_yaml"):
+            call("task.yaml")
+    with pytest.raises(sky.exceptions.InputError, match="takes a Dag"):
+        sky.optimize(sky.Task())
+    with pytest.raises(AttributeError, match="infra='verda'"):
+        sky.Verda()
+    assert sky.Resources(sky.AWS(), None, "4+", None, "L4").accelerators == {"L4": 1}
+    sky.launch(
+        sky.Task(api_server_access=True, resources=sky.Resources(infra="sandbox")), dryrun=True
+    )
+    assert "api_server_access has no effect" in capsys.readouterr().err

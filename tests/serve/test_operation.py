@@ -107,6 +107,11 @@ def test_replicas_that_keep_failing_give_their_reason_and_an_update_mends_it(web
     assert "serve update" in user("serve", "status").out
     eventually(lambda: user.nodes() == [])
     assert user("serve", "logs", "web", "2").out == "no such package\n"
+    refusal = web.get()
+    assert refusal.status_code == 503 and "has failed" in refusal.text
+    assert "`skyhop serve logs web " in view.reason
+    assert "until `skyhop serve down web`" in user("down", "-y", "web").err
+    assert "may bill. 1 service" in user("down", "-y", "--all").err
 
     web.task["setup"] = f"[ $SKYPILOT_SERVE_REPLICA_ID != {len(view.replicas) + 1} ]"  # one bad one
     web.update(replicas=1)

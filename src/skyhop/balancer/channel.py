@@ -18,6 +18,10 @@ class Route(Struct, tag=True):
     lost: tuple[int, ...] = ()
 
 
+class TurnAway(Struct, tag=True):
+    text: str
+
+
 class Report(Struct, tag=True):
     window: float
 
@@ -26,7 +30,7 @@ class Stop(Struct, tag=True):
     drain_seconds: float
 
 
-Command = Configure | Route | Report | Stop
+Command = Configure | Route | TurnAway | Report | Stop
 
 
 class Reply(Struct):

@@ -73,6 +73,10 @@ class Balancer:
                 disk.write_atomically(path, data)
             self._ask(table)
 
+    def turn_away(self, text: str) -> None:
+        """Answers the requests that now wait for a replica, with a 503."""
+        self._ask(channel.TurnAway(text))
+
     def load(self, window: float = 60) -> Load | None:
         """Takes about a millisecond, so it can be polled. None when no balancer runs."""
         reply = self._ask(channel.Report(window))

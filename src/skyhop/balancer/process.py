@@ -105,6 +105,8 @@ class Process:
                         self._stop(0)
             case channel.Route(replicas, lost):
                 self._front.fleet.route(replicas, lost)
+            case channel.TurnAway(text):
+                self._front.fleet.turn_away(text)
             case channel.Report(window) if self._listener.endpoint:
                 return channel.Reply(self._listener.endpoint, self._front.fleet.load(window))
         return channel.Reply(self._listener.endpoint)

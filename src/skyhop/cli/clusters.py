@@ -62,7 +62,7 @@ def status(clusters: tuple[str, ...], refresh: bool, output: str, **flags: Any) 
     if flags["verbose"]:
         columns["HEAD"] = lambda view: "".join(view.node_ips[:1])
         columns["COMMAND"] = lambda view: view.command
-    terminal.show_listing(output, views, columns, "No clusters.")
+    terminal.show_listing(output, views, columns, "None match." if clusters else "No clusters.")
     if output == "table":
         for view in (view for view in views if view.reason):
             terminal.show(f"{view.name}: {wording.one_line(view.reason)}")
@@ -73,17 +73,24 @@ def status(clusters: tuple[str, ...], refresh: bool, output: str, **flags: Any) 
                 "An idle or spot cluster may have gone since. `skyhop status -r` finds out."
             )
     if output == "table" and not clusters:
-        jobs, pools, services = standing.managed_work(broker)
-        if jobs:
-            terminal.show(f"{wording.count(jobs, 'managed job')} in progress: `skyhop jobs queue`.")
-        if pools:
-            terminal.show(f"{wording.count(pools, 'pool')} of workers: `skyhop jobs pool status`.")
-        if services:
-            terminal.show(f"{wording.count(services, 'service')}: `skyhop serve status`.")
+        for line in _managed_work(broker):
+            terminal.show(line)
     if leftovers := standing.unconfirmed_deletions(broker):
         terminal.reporter().warn(
             f"{wording.some(leftovers)} may still be billing. Run `skyhop gc`."
         )
+
+
+def _managed_work(broker: "Broker") -> list[str]:
+    from skyhop.client.clusters import standing
+
+    jobs, pools, services = standing.managed_work(broker)
+    lines = {
+        f"{wording.count(jobs, 'managed job')} in progress: `skyhop jobs queue`.": jobs,
+        f"{wording.count(pools, 'pool')} of workers: `skyhop jobs pool status`.": pools,
+        f"{wording.count(services, 'service')}: `skyhop serve status`.": services,
+    }
+    return [line for line, count in lines.items() if count]
 
 
 def _show_address(
@@ -194,6 +201,8 @@ def down(purge: bool, discard_outputs: bool, **flags: Any) -> None:
         ),
         absent_is_done=True,
     )
+    if not flags["clusters"] and (lines := _managed_work(broker)):
+        broker.reporter.warn(" ".join(["These go on, and may bill.", *lines]))
 
 
 @click.command()

@@ -69,6 +69,13 @@ task_flags = together(
 )
 
 
+def one_cluster(_: click.Context, __: click.Parameter, names: Sequence[str]) -> str | None:
+    """The second -c of `launch -c dev bash -c ls` would rent a cluster called ls."""
+    if len(set(names)) > 1:
+        raise click.UsageError("-c is given twice. If one is your command's, put -- before that.")
+    return names[0] if names else None
+
+
 class TakesACommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -88,7 +95,7 @@ def load(
     from skyhop.client.tasks import read_for as read
 
     _check_arguments(entry, flags)
-    if len(entry) > 1 and "--" not in sys.argv:
+    if entry and "--" not in sys.argv:
         _check_bare_command(broker, entry)
     if broker.config.admin_policy:  # only then is the SDK worth its import
         from skyhop.sdk.admission import admit as read
@@ -144,6 +151,13 @@ def _check_arguments(entry: Sequence[str], flags: Mapping[str, Any]) -> None:
 def _check_bare_command(broker: "Broker", entry: Sequence[str]) -> None:
     import shutil
 
+    if "/" not in entry[0] and entry[0].endswith((".py", ".sh")) and os.path.isfile(entry[0]):
+        program = "python" if entry[0].endswith(".py") else "bash"
+        raise click.UsageError(
+            f"To send {entry[0]} and run it, end with `--workdir . -- {program} {entry[0]}`."
+        )
+    if len(entry) == 1:
+        return
     is_yaml = entry[1].lower().endswith((".yaml", ".yml")) and os.path.isfile(entry[1])
     if len(entry) == 2 and is_yaml and not shutil.which(entry[0]):
         raise click.UsageError(
@@ -154,7 +168,7 @@ def _check_bare_command(broker: "Broker", entry: Sequence[str]) -> None:
     )
     if taken := [word.partition("=")[0] for word in given if word.startswith("-")]:
         broker.reporter.warn(
-            f"Skyhop took {' '.join(taken)} for itself. For {entry[0]}'s flags, put -- before it."
+            f"Skyhop took {' '.join(taken)} for itself. For a command's flags, put -- before it."
         )
 
 

@@ -44,7 +44,7 @@ def jobs() -> None:
 @click.option("--deadline", metavar="TIME", help="End within this time, on spot while it can.")
 @click.option("--hold-on-failure", metavar="TIME", help="Keep a failed job's machines this long.")
 @click.option("--dryrun", is_flag=True, help="Show the plan, and stop there.")
-@click.option("-c", "--cluster", hidden=True)
+@click.option("-c", "--cluster", multiple=True, callback=entry.one_cluster, hidden=True)
 @click.option("-p", "--pool", help="Run on this pool's warm workers.")
 @click.option("--job-group", metavar="JOB", help="Show it under that job, and cancel it with it.")
 @options.ignored("--no-job-group")

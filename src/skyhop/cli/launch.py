@@ -18,7 +18,12 @@ _detach = click.option("-d", "--detach-run", is_flag=True, help="Return once the
 @click.command(cls=entry.TakesACommand)
 @entry.argument
 @click.option(
-    "-c", "--cluster", shell_complete=options.cluster_names, help="A new or existing cluster."
+    "-c",
+    "--cluster",
+    multiple=True,
+    callback=entry.one_cluster,
+    shell_complete=options.cluster_names,
+    help="A new or existing cluster.",
 )
 @entry.task_flags
 @options.idle
@@ -40,12 +45,18 @@ def launch(cluster: str | None, dryrun: bool, yes: bool, background: bool, **fla
     ENTRY is a task file or a command. One argument is a shell script; several are a program and
     its arguments, best put after --.
     """
-    from skyhop.client.clusters import ending, launching, work
+    from skyhop.client.clusters import ending, launching, standing, work
     from skyhop.client.tasks import Request, idle_timer, single
     from skyhop.clusters.launch import LaunchOptions
     from skyhop.clusters.names import new_name
 
     broker = options.broker()
+    words = flags["entry"]
+    may_be_a_name = cluster is None and len(words) == 1 and "--" not in sys.argv
+    if may_be_a_name and words[0] in standing.select(broker, ()):
+        raise click.UsageError(
+            f"To name the cluster, write -c {words[0]}. To run that as a command, put -- before it."
+        )
     name = new_name() if cluster is None else cluster
     idle, wait_for = flags["idle_seconds"], flags["wait_for"]
     request = Request("launch", name, dryrun, idle, flags["down"], wait_for)
@@ -98,7 +109,7 @@ def launch(cluster: str | None, dryrun: bool, yes: bool, background: bool, **fla
     required=True,
     shell_complete=options.cluster_names,
 )
-@click.option("-c", "--cluster", hidden=True)
+@click.option("-c", "--cluster", multiple=True, callback=entry.one_cluster, hidden=True)
 @entry.task_flags
 @_detach
 @cluster_jobs.exit_code

@@ -113,6 +113,8 @@ def main() -> None:
         message = str(error)
         if not isinstance(error, InputError):  # it may quote what was typed
             _keep(error)
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            message = f"{error.filename}: {error.strerror}.\nMend that, or give another path."
         if not isinstance(error, SkyhopError | OSError):
             message = f"Skyhop has a bug: {error!r}\nRun `skyhop --debug ...` for the traceback."
         click.echo(f"{click.style('Error:', fg='red', bold=True)} {message}", err=True)

@@ -190,7 +190,7 @@ def _delete_each(
         terminal.say(f"No {kind}s.")
         return
     if not flags["yes"]:
-        terminal.confirm(f"Delete {wording.some(names, 20)}, and the data there?")
+        terminal.confirm(f"Delete {wording.some(names, 20)}, and the data there?", default=False)
     if flags["background"]:
         options.go_to_background(broker)
     code = 0

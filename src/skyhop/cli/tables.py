@@ -13,6 +13,8 @@ _SPARED_FIRST = (
 )
 _PROSE = ("NOTE", "REASON", "")
 _NARROWEST_PROSE = 30
+_BRIEF = 15
+"""Notes no longer than this stay beside their rows, at the cost of a column."""
 _COLOURS = {
     **dict.fromkeys(
         ["UP", "SUCCEEDED", "RUNNING", "READY", "REMOVED", "ADOPTED", "enabled"], "green"
@@ -33,15 +35,17 @@ def for_terminal(
     has_prose = headings[-1] in _PROSE
     kept, spared = list(range(len(headings) - has_prose)), []
     spare = [headings.index(name) for name in _SPARED_FIRST if name in headings]
+    notes = [wording.one_line(row[-1]) if has_prose else "" for row in rows]
+    longest = max(map(len, notes), default=0)
+    room = width - longest - 2 if 0 < longest <= _BRIEF else width
     while True:
         cells = [[row[n] for n in kept] for row in rows]
         heading, *lines = wording.table([headings[n] for n in kept], cells).split("\n")
         used = max(map(len, [heading, *lines]))
-        if used <= width or not spare:
+        if used <= room or not spare:
             break
         kept.remove(spare[0])
         spared.append(headings[spare.pop(0)])
-    notes = [wording.one_line(row[-1]) if has_prose else "" for row in rows]
     is_beside = width - used - 2 >= min(_NARROWEST_PROSE, max(map(len, [headings[-1], *notes])))
     margin = used + 2 if is_beside else 4
     title = (heading.ljust(margin) + headings[-1]).rstrip() if has_prose and is_beside else heading

@@ -172,10 +172,10 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:.4g}" if value < 1000 else f"{value:.0f}"
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, *, default: bool = True) -> None:
     reporter().rest()
     try:
-        agreed = click.confirm(question, default=True, err=True)
+        agreed = click.confirm(question, default=default, err=True)
     except click.Abort:
         if sys.stdin.isatty():
             raise

@@ -201,7 +201,26 @@ class Broker:
         advice = f"Did you mean {match!r}?" if match else "`skyhop status` lists the clusters."
         if name.isdecimal():
             advice = "For a managed job, use `skyhop jobs`."
+        advice = self._namesake(name) or advice
         raise ClusterDoesNotExist(f"There is no cluster {name!r}.", advice)
+
+    def _namesake(self, name: str) -> str | None:
+        """Other work that the user may mean, and that bills until its own command ends it."""
+        listed, whose = self.listed()
+        found = name.isprintable() and self.database.run(
+            "SELECT id, workers_of, replicas_of FROM jobs "
+            f"WHERE ended_at IS NULL AND name = ? AND {listed} LIMIT 1",
+            *(name, *whose),
+        )
+        if not found:
+            return None
+        ((job_id, pool, service),) = found
+        kind, command = "managed job", f"jobs cancel {job_id}"
+        if pool or service:
+            kind, command = (
+                ("pool", f"jobs pool down {name}") if pool else ("service", f"serve down {name}")
+            )
+        return f"The {kind} of that name goes on until `skyhop {command}`."
 
     def close_entry(self, order: Order) -> None:
         """Only on proof that nothing of the order remains."""

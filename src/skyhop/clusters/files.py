@@ -138,13 +138,14 @@ def receive(source: str, destination: str, pieces: Iterator[Piece], reporter: Re
                 raise AgentError("the node sent a link in its place")
             yield item, data
 
+    was_there = os.path.lexists(destination)
     try:
         os.makedirs(os.path.dirname(destination), exist_ok=True)
         for _ in transfer.receive(os.path.realpath(destination), checked()):
             pass
     except (OSError, AgentError) as error:
         raise SkyhopError(f"Can't fetch {source} to {destination}: {error}") from error
-    reporter.note(f"Fetched {source} to {destination}.")
+    reporter.note(f"Fetched {source} to {destination}{', over what was there' * was_there}.")
 
 
 def collect_outputs(broker: Broker, cluster: Cluster, only: int | None = None) -> list[int]:

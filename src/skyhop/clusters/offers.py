@@ -82,6 +82,11 @@ def make_plan(
         notes.append(
             "`skyhop check` shows what is enabled; `skyhop plan --all-clouds` ranks the rest."
         )
+    if not ranking.candidates and (unpriced := _unpriced(broker, markets)):
+        notes.append(
+            f"No prices are at hand for {wording.some(unpriced)}. Without a network, set "
+            "SKYHOP_CATALOG_DIR or catalog.url, or rehearse with --infra sandbox."
+        )
     nearest = [] if ranking.candidates else nearest_fits(task, listings)
     candidates = ranking.candidates
     if not task.ordered and (measured := estimates.known(broker.database, task)):
@@ -107,6 +112,11 @@ def with_reach(broker: Broker, task: Task, plan: Plan) -> Plan:
 
     lines = reach(broker, task, plan.clouds) if plan.clouds else []
     return replace(plan, notes=[*plan.notes, *lines])
+
+
+def _unpriced(broker: Broker, markets: Collection[Market]) -> list[str]:
+    names = (market.name for market in markets if isinstance(market, CatalogMarket))
+    return [name for name in names if not broker.catalogs.find(name)]
 
 
 def _in_order(clouds: Collection[str], candidates: Sequence[Placement]) -> list[str]:

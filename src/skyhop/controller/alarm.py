@@ -8,6 +8,7 @@ from skyhop.clusters.broker import Broker
 from skyhop.controller.process import ensure_running
 from skyhop.serve.records import Services
 
-broker = Broker(Home(), Reporter())
-Services(broker.database).wake(sys.argv[1])
-ensure_running(broker.home, broker.database)
+if __name__ == "__main__":
+    broker = Broker(Home(), Reporter())
+    Services(broker.database).wake(sys.argv[1])
+    ensure_running(broker.home, broker.database)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name.startswith("pool_"):
+            raise AttributeError(f"Skyhop has no `jobs.{name}`. Run `skyhop jobs pool`.")
         if name not in __all__:
             raise AttributeError(f"module 'skyhop.jobs' has no attribute {name!r}")
         return getattr(importlib.import_module("skyhop.sdk.jobs"), name)

@@ -13,6 +13,9 @@ INSTEAD = {
     "create_debug_dump": "Run `skyhop debug-dump`.",
     "download_debug_dump": "Run `skyhop debug-dump`.",
     "tail_offset": "Use `tail`, or `download_logs`.",
+} | {
+    name: f"That cloud can only be planned over, with Resources(infra={name.lower()!r})."
+    for name in ("Hyperbolic", "Mithril", "PrimeIntellect", "Seeweb", "Shadeform", "Verda", "Yotta")
 }
 
 

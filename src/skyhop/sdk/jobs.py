@@ -17,7 +17,7 @@ from skyhop.sdk.admission import admit
 from skyhop.sdk.gaps import refuse
 from skyhop.sdk.results import Record
 from skyhop.sdk.streams import as_text, pieces
-from skyhop.sdk.task import Dag, Task
+from skyhop.sdk.task import Dag, Task, source_of
 
 
 def launch(
@@ -31,7 +31,7 @@ def launch(
     if isinstance(task, Dag) and not task.tasks:
         raise InputError("The Dag has no tasks.", "Make them inside its `with` block.")
     with open_broker() as broker:
-        found = tasks.complete(admit(broker, task._source, tasks.Request("jobs.launch")))
+        found = tasks.complete(admit(broker, source_of(task), tasks.Request("jobs.launch")))
         planned = None
         # A single task that fits nowhere becomes a job that fails its prechecks, with the reasons.
         with contextlib.suppress(*[ResourcesUnavailableError] * (len(found.tasks) == 1)):

@@ -24,7 +24,7 @@ from skyhop.sdk.results import (
     cluster_record,
     resources_of,
 )
-from skyhop.sdk.task import Dag, Task
+from skyhop.sdk.task import Dag, Task, source_of
 from skyhop.spec import task as spec
 from skyhop.spec.resources import Autostop, Hook
 from skyhop.spec.resources import Resources as SpecResources
@@ -105,9 +105,11 @@ def exec(
 
 def optimize(dag: Dag, minimize: OptimizeTarget = OptimizeTarget.COST) -> Dag:
     """Sets each task's `best_resources`, each on its own merits."""
+    if not isinstance(dag, Dag):
+        raise InputError("optimize takes a Dag.", "Make the task inside `with Dag() as dag:`.")
     for task in dag.tasks:
         with open_broker() as broker:
-            found = admit(broker, task._source, tasks.Request("optimize"))
+            found = admit(broker, source_of(task), tasks.Request("optimize"))
             frozen = _by_estimate(task, tasks.single(found, complete=False), minimize)
             plan = launching.plan(broker, frozen)
             plan.require_fit(frozen)
@@ -233,7 +235,7 @@ def _freeze(
                 f"The Dag has {len(task)} tasks, and a cluster takes one at a time."
             )
         task = task.tasks[0]
-    found = admit(broker, task._source, request)
+    found = admit(broker, source_of(task), request)
     return _by_estimate(task, tasks.single(found, mounts=mounts), target)
 
 

@@ -27,8 +27,15 @@ class Resources:
     """Takes the keys of a task file's `resources`, and checks them at once."""
 
     def __init__(
-        self, cloud: object = None, instance_type: str | None = None, **fields: Any
+        self,
+        cloud: object = None,
+        instance_type: str | None = None,
+        cpus: float | str | None = None,
+        memory: float | str | None = None,
+        accelerators: object = None,
+        **fields: Any,
     ) -> None:
+        fields |= {"cpus": cpus, "memory": memory, "accelerators": accelerators}
         given = {"cloud": cloud, "instance_type": instance_type, **fields}
         self._config = {key: value for key, value in given.items() if value is not None}
         alternatives = read_config({"resources": self._config}, "Resources").tasks[0].resources

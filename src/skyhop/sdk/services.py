@@ -12,7 +12,7 @@ from skyhop.client.opening import open_broker
 from skyhop.sdk.admission import admit
 from skyhop.sdk.results import Record
 from skyhop.sdk.streams import as_text
-from skyhop.sdk.task import Dag, Task
+from skyhop.sdk.task import Dag, Task, source_of
 from skyhop.serve.records import ReplicaStatus as ReplicaStatus
 from skyhop.serve.records import ServiceStatus as ServiceStatus
 from skyhop.serve.records import UpdateMode as UpdateMode
@@ -27,7 +27,7 @@ class ServiceComponent(str, enum.Enum):
 def up(task: Task | Dag, service_name: str | None = None) -> tuple[str, str]:
     """The service's name and its endpoint, which holds requests until a replica is ready."""
     with open_broker() as broker:
-        read = tasks.single(admit(broker, task._source, tasks.Request("serve.up")))
+        read = tasks.single(admit(broker, source_of(task), tasks.Request("serve.up")))
         services.plan(broker, read)
         done = services.up(broker, read, service_name or read.name)
     return done.name, done.endpoint
@@ -38,7 +38,7 @@ def update(
 ) -> None:
     chosen = UpdateMode(_one_of(UpdateMode, mode))
     with open_broker() as broker:
-        read = tasks.single(admit(broker, task._source, tasks.Request("serve.update")))
+        read = tasks.single(admit(broker, source_of(task), tasks.Request("serve.update")))
         services.plan(broker, read)
         services.update(broker, service_name, read, chosen)
 

@@ -24,6 +24,15 @@ _SOURCE = Location("Task")
 _current_dag: contextvars.ContextVar["Dag | None"] = contextvars.ContextVar("dag", default=None)
 
 
+def source_of(task: "Task | Dag") -> tasks.Source:
+    if not isinstance(task, Task | Dag):
+        raise InputError(
+            f"A Task is needed here, not a {type(task).__name__}.",
+            "Make one with Task(run=...) or Task.from_yaml(path).",
+        )
+    return task._source
+
+
 class _Key:
     """An attribute that is a key of the task file. Until it is touched, it stays as written."""
 

@@ -130,7 +130,8 @@ def _is_exposed(context: Context, attempt: Attempt) -> bool:
 def _fail(context: Context, replica: Replica, status: ReplicaStatus, reason: str) -> None:
     standing = context.standing(replica.job_id)
     standing.failures, standing.failed_at = standing.failures + 1, time.time()
-    standing.complaint = f"Replica {replica.id}: {reason}"
+    log = f"`skyhop serve logs {context.name} {replica.id}` has its log."
+    standing.complaint = f"Replica {replica.id}: {reason} {log}"
     context.let_go(replica, reason, status)
 
 
@@ -139,4 +140,4 @@ def _port_advice(context: Context, replica: Replica, run: Run) -> str:
     script = context.jobs.job(replica.job_id).tasks[0].run or ""
     if given == wanted or replica.ready_at or PORT_VARIABLE in script:
         return ""
-    return f" Port {wanted} is taken on its host, so it has to listen on ${PORT_VARIABLE}."
+    return f" If it listens on {wanted}: that is taken on its host, so use ${PORT_VARIABLE}."

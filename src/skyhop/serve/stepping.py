@@ -39,6 +39,7 @@ def step(context: Context) -> float:
     context.save()
     with _noting_faults(context):
         traffic.route(context, runs)
+        traffic.refuse_if_failed(context)
         traffic.release_drained(context, runs)
     _clear_away(context, runs, dismissals)
     is_steady = all(replica.is_ready or replica.is_gone for replica in context.replicas)

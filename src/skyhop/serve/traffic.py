@@ -70,6 +70,13 @@ def route(context: Context, runs: Mapping[int, Run]) -> None:
         replica.is_routed = any(each.id == replica.id for each in table)
 
 
+def refuse_if_failed(context: Context) -> None:
+    """No replica will come for those who wait. They may be strangers, so they get no reason."""
+    is_failed = context.progress.is_stuck and not context.staying
+    if is_failed and context.services.get(context.name)[0] == context.service:  # no update since
+        context.balancer.turn_away("This service has failed. `skyhop serve status` says why.")
+
+
 def release_drained(context: Context, runs: Mapping[int, Run]) -> None:
     """After `route`. Ends those that have left, once they have answered or had their time."""
     leaving = [r for r in context.replicas if r.left_at and r.id in runs and not runs[r.id].outcome]

@@ -195,9 +195,12 @@ class _TaskReader:
             plain = envs.pop(name)
             if secrets[name].value is None:  # declared a secret and given by --env: still a secret
                 secrets[name] = plain
-        for flag, variables in (("--env", envs), ("--secret", secrets)):
+        for way, variables in (
+            ("--env {}=...", envs),
+            ("--secret {}, once it is exported.", secrets),
+        ):
             self.missing += [
-                Missing(name, f"{at}: {name} has no value. Give it one with {flag} {name}=...")
+                Missing(name, f"{at}: {name} has no value. Give it one with {way.format(name)}")
                 for name, value, at in variables.values()
                 if value is None
             ]

@@ -115,7 +115,7 @@ class Link:
             case "ending":
                 return ClusterNotUpError(str(error), "Launch again once it has.")
             case "no_job":
-                return JobNotFoundError(str(error))
+                return JobNotFoundError(str(error), "`skyhop queue` lists its jobs.")
             case "no_image":
                 return SkyhopError(
                     str(error),
