@@ -74,7 +74,7 @@ def listings(bench, server, ada):
     database.close()
     asked = {
         "jobs/page": {},
-        "jobs/page, halfway": {"below": history // 2},
+        "jobs/page, halfway": {"after": history // 2},
         "clusters/costs": {},
         "clusters/page": {},
         "spending/month": {},
@@ -95,7 +95,7 @@ def crowd(bench, server):
     def submit(member):
         with client_of(member) as web:
             return [
-                web.post("jobs/launch", json={"found": [_TASK]}) for _ in range(jobs // clients)
+                web.post("jobs/launch", json={"tasks": [_TASK]}) for _ in range(jobs // clients)
             ]
 
     with locked(post), ThreadPoolExecutor(clients) as threads:
