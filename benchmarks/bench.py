@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.lab.user import User
 
 HEADINGS = ("WHAT", "MEASURED", "TO PEER", "TO FLOOR", "OVERHEAD", "AT MOST", "VERDICT")
+CONSTANT_MEMORY = 1.2
+"""The most that a peak may grow by with many times the data. Buffers fill, and allocators vary."""
 
 
 class WholeCommand(float):

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import time
 
-from benchmarks.bench import resident
+from benchmarks.bench import CONSTANT_MEMORY, resident
 from skyhop.base import wording
 from skyhop.base.home import Home
 from skyhop.providers.interface import Context
@@ -64,7 +64,7 @@ def disconnect(user):
 def on_a_cluster(bench, user, host, bare):
     bench.report("exec true", bench.time(user, "exec", "box", "true"), 1 / 5, bare)
     cold = bench.time(user, "exec", "box", "true", before=lambda: disconnect(user))
-    bench.report("exec true, not connected", cold, floor=bare)
+    bench.report("exec true, not connected", cold, 1 / 5, bare)
 
     files = FILES * bench.scale
     for number in range(files):
@@ -76,6 +76,7 @@ def on_a_cluster(bench, user, host, bare):
     seconds = bench.time(user, "exec", "box", "--workdir", "tree", "-d", "true")
     bench.report(f"exec -d with {files:,} unchanged files", seconds, floor=floor, limit=1)
 
+    peaks = []
     for megabytes in (10, 1000 * bench.scale):
         user(
             "exec", "box", f"yes {'x' * 99} | head -c {megabytes}000000", stdout=subprocess.DEVNULL
@@ -87,6 +88,8 @@ def on_a_cluster(bench, user, host, bare):
             peak = max(peak, sum(map(resident, [reader.pid, *agents])))
         reader.communicate()
         bench.report_memory(f"logs of {megabytes:,} MB: client and agent, peak", peak)
+        peaks.append(peak)
+    bench.report_count("the second peak, to the first", peaks[1] / peaks[0], CONSTANT_MEMORY)
 
     user("autostop", "box", "-i", "60", "--down")
     eventually(lambda: len(host.processes()) == 1)

@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import time
 
-from benchmarks.bench import resident
+from benchmarks.bench import CONSTANT_MEMORY, resident
 from tests.lab import hosts, stores
 
 FILES = 8
@@ -35,12 +35,14 @@ def run(bench):
             settings = f"storage: {{rclone: {stores.RCLONE}, credentials: {credentials}}}"
             (user.state / "config.yaml").write_text(settings)
             copies(bench, user, host, store, sizes[1], way)
-            for megabytes in sizes:
-                own, rclone = peaks(user, host, megabytes)
+            found = [peaks(user, host, megabytes) for megabytes in sizes]
+            for megabytes, (own, rclone) in zip(sizes, found, strict=True):
                 what = f"COPY of {megabytes:,} MB by {way}"
                 bench.report_memory(f"{what}: client and agent, peak", own)
                 if way == "rclone":
                     bench.report_memory(f"{what}: rclone, peak", rclone)
+            what = f"client and agent by {way}: the second peak, to the first"
+            bench.report_count(what, found[1][0] / found[0][0], CONSTANT_MEMORY)
         user("down", "-y", "box")
 
 
