@@ -9,6 +9,7 @@ import time
 
 from benchmarks import memory_cloud
 from benchmarks.bench import resident
+from skyhop.base import wording
 from skyhop.base.home import Home
 from skyhop.state.database import open_database
 from tests.lab.user import eventually
@@ -40,28 +41,38 @@ def run(bench):
         launch = ("jobs", "launch", "-y", "--infra", "sandbox", "true")
         seconds = bench.time(user, *launch, before=user.kill_controller)
         bench.report("jobs launch of true, cold controller", seconds, limit=3)
-        bench.report("from a preemption to the next create", recovery(bench, user), limit=2)
+        what = f"from a preemption of {wording.count(bench.scale, 'job')} to the last create"
+        bench.report(what, recovery(bench, user, bench.scale), limit=2)
     finally:
         user.leave()
     crowd(bench, bench.new_user("crowd"))
 
 
-def recovery(bench, user):
-    """From the moment that the sandbox's own records show the node gone."""
+def recovery(bench, user, jobs):
+    """For the slowest job, from the moment that the sandbox's own records show its node gone."""
 
     def allocations():
         return json.loads((user.state / "sandbox/records.json").read_text())["allocations"]
 
-    user.submit("--use-spot", "-d", "sleep 600")
+    def live():
+        """By job: its clusters' names differ only in their last part."""
+        found = (each for each in allocations().values() if each["nodes"])
+        return {each["cluster_name"].rpartition("-")[0]: each for each in found}
+
+    def all_run():
+        running = sum(each["status"] == "RUNNING" for each in user.json("jobs", "queue"))
+        return running == jobs == len(user.nodes())
+
+    for _ in range(jobs):
+        user.submit("--use-spot", "-d", "sleep 600")
     samples = []
     for _ in range(bench.runs):
-        eventually(
-            lambda: user.json("jobs", "queue")[0]["status"] == "RUNNING" and len(user.nodes()) == 1
-        )
-        (victim,) = (key for key, each in allocations().items() if each["nodes"])
+        eventually(all_run)
+        victims = live()
         user("sandbox", "preempt", "--all", "--notice", "0")
-        created = eventually(lambda: [each for each in allocations().values() if each["nodes"]])
-        samples.append(created[0]["changed_at"] - allocations()[victim]["changed_at"])
+        created = eventually(lambda: len(found := live()) == jobs and found)
+        gone = {job: allocations()[each["id"]]["changed_at"] for job, each in victims.items()}
+        samples.append(max(created[job]["changed_at"] - gone[job] for job in victims))
     return statistics.median(samples)
 
 
