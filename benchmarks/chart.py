@@ -14,7 +14,7 @@ def bars(seconds):
         shapes.append(_text(_LEFT - 10, y + 4 + _BAR * len(found) / 2, what, "end"))
         for name, taken in found.items():
             shapes.append(_bar(_LEFT, y, _x(taken) - _LEFT, name))
-            shapes.append(_text(_x(taken) + 5, y + 11, f"{taken:.{2 if taken < 10 else 0}f} s"))
+            shapes.append(_text(_x(taken) + 5, y + 11, label(taken)))
             y += _BAR
         y += 10
     frame = []
@@ -34,6 +34,11 @@ def bars(seconds):
             "</svg>\n",
         ]
     )
+
+
+def label(seconds):
+    """For the table too, so that no figure is rounded twice."""
+    return f"{seconds:.{2 if seconds < 10 else 1}f} s"
 
 
 def _x(seconds):

@@ -36,8 +36,8 @@ def run(bench):
         alone(bench, broker, seconds, megabytes)
     on_slurm(bench, [ours, bench.skypilot], seconds)
     names = ours.name, bench.skypilot.name, bench.dstack.name
-    rows = [_row(what, found, names, "s") for what, found in seconds.items()]
-    rows += [_row(what, found, names, "MB") for what, found in megabytes.items()]
+    rows = [_row(what, found, names, chart.label) for what, found in seconds.items()]
+    rows += [_row(what, found, names, "{:,.0f} MB".format) for what, found in megabytes.items()]
     print(wording.table(("WHAT", *names), rows), end="\n\n")
     picture = REPOSITORY / "results/speed.svg"
     picture.parent.mkdir(exist_ok=True)
@@ -80,13 +80,13 @@ def on_slurm(bench, brokers, seconds):
         seconds[what][name] = median(taken)
 
 
-def _row(what, found, names, unit):
+def _row(what, found, names, show):
     own = found[names[0]]
     theirs = [
-        f"{found[name]:.4g} {unit}, {found[name] / own:.1f} x" if name in found else ""
+        f"{show(found[name])}, {found[name] / own:.1f} x" if name in found else ""
         for name in names[1:]
     ]
-    return [what, f"{own:.3g} {unit}", *theirs]
+    return [what, show(own), *theirs]
 
 
 def _shared_fairly(leader):
