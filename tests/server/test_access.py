@@ -375,7 +375,7 @@ def test_limits_and_versions(web, ada):
     assert "has no operation" in ada.post("clusters/teleport").text
     assert "unknown field `colour`" in ada.post("clusters/page", colour=1).text
     eventually(lambda: {web.post("/api/jobs/page").status_code for _ in range(30)} >= {429})
-    assert ada.ask("jobs/page") == {"jobs": [], "next": None}
+    assert ada.ask("jobs/page") == {"items": [], "next": None}
 
 
 @pytest.mark.parametrize("kind", ["cluster", "service", "pool"])
