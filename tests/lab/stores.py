@@ -17,6 +17,14 @@ from tests.lab.user import eventually
 RCLONE = Path("/opt/skyhop-lab/stores/bin/rclone")
 _WEED = RCLONE.with_name("weed")
 _AZURITE = Path("/opt/skyhop-lab/azurite/node_modules/.bin/azurite-blob")
+# Its sockets go in /tmp, by fixed names. The filer runs apart so as to be told the master's gRPC
+# port: without that it is redirected, and its reconnecting can leave both spinning for good.
+_SEAWEED = f"""
+mount --bind "$0" /mnt; mount -t tmpfs tmp /tmp; cd /mnt
+{_WEED} server -ip={hosts.GATEWAY} -dir=/mnt -master.telemetry=false \
+  -master.volumeSizeLimitMB=1024 -volume.max=2000 -master.electionTimeout=500ms &
+exec {_WEED} filer -ip={hosts.GATEWAY} -master={hosts.GATEWAY}:9333.19333 -s3 -s3.config=s3.json
+"""
 
 ADMIN = ("admin", "fake-admin-secret")
 READER = ("reader", "fake-reader-secret")
@@ -53,7 +61,7 @@ class Server(Daemon):
 
     @classmethod
     def serving(cls, tmp_path_factory):
-        """For a module's fixture. After many buckets, an idle SeaweedFS takes half a core."""
+        """For a module's fixture."""
         if missing := obstacle():
             pytest.skip(missing)
         with contextlib.closing(cls(tmp_path_factory.mktemp("store"))) as server:
@@ -96,18 +104,12 @@ class Seaweed(Server):
             {"name": "anonymous", "actions": ["Read:public", "List:public"]},
         ]
         (folder / "s3.json").write_text(json.dumps({"identities": identities}))
-        # Its sockets go in /tmp, by fixed names.
-        script = (
-            f'mount --bind "$0" /mnt; mount -t tmpfs tmp /tmp; cd /mnt; exec {_WEED} server '
-            f"-ip={hosts.GATEWAY} -dir=/mnt -s3 -s3.config=s3.json -master.telemetry=false "
-            "-master.volumeSizeLimitMB=1024 -volume.max=2000 -master.electionTimeout=500ms"
-        )
 
         def remote(url):
             keys = {"access_key_id": ADMIN[0], "secret_access_key": ADMIN[1]}
             return {"type": "s3", "provider": "SeaweedFS", "endpoint": url, **keys}
 
-        super().__init__(["sh", "-ec", script, folder], folder, 8333, remote)
+        super().__init__(["sh", "-ec", _SEAWEED, folder], folder, 8333, remote)
         self.put("public/notes.txt", "for anyone\n")
 
     def variables(self, keys=ADMIN):
