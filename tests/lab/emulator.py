@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import socketserver
 import ssl
 import threading
@@ -11,6 +12,9 @@ from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
 from tests.lab import hosts
+
+RSA_BITS = 1024
+"""An SDK tests a key's primes each time that it loads it, which is slow for 2048 bits."""
 
 
 class Request(NamedTuple):
@@ -55,14 +59,13 @@ class Emulator:
         self.url = f"{self.scheme}://{hosts.GATEWAY}:{self._server.server_address[1]}"
         if tls_folder:
             self.certificate = _secure(self._server, tls_folder)
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self._server.start()
 
     def answer(self, request):
         raise NotImplementedError
 
     def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
         assert not self._crashes, self._crashes[0]
 
     def _serve(self, request):
@@ -77,8 +80,26 @@ class Emulator:
 
 
 class _Server(socketserver.ThreadingTCPServer):
+    """Unlike `serve_forever`, it does not poll for the word to stop."""
+
     daemon_threads = True
     request_queue_size = 128
+
+    def start(self):
+        self._is_open = True
+        self._thread = threading.Thread(target=self._accept, daemon=True)
+        self._thread.start()
+
+    def stop(self):
+        if self._is_open:
+            self._is_open = False
+            self.socket.shutdown(socket.SHUT_RDWR)
+            self._thread.join()
+            self.server_close()
+
+    def _accept(self):
+        while self._is_open:
+            self.handle_request()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
-from tests.lab.emulator import Reply
+from tests.lab.emulator import RSA_BITS, Reply
 from tests.lab.gcp.state import PROJECT, ROOT, refusal, status_refusal
 
 ROBOT = f"launcher@{PROJECT}.iam.gserviceaccount.com"
@@ -32,7 +32,7 @@ _ROLES = {
 
 @functools.cache
 def key_pair():
-    key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
+    key, pem = rsa.generate_private_key(65537, RSA_BITS), serialization.Encoding.PEM
     private = key.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

@@ -14,6 +14,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from tests.lab.emulator import RSA_BITS
 from tests.lab.oci.state import HOME, TENANCY, not_found, refuse, require
 
 USER = "ocid1.user.oc1..aaaatester"
@@ -29,7 +30,7 @@ _KNOWN = {"target.stream.id", *(f"request.{name}" for name in _VARIABLES)}
 
 @functools.cache
 def private_key(_name):
-    return rsa.generate_private_key(65537, 2048)
+    return rsa.generate_private_key(65537, RSA_BITS)
 
 
 def pem(key, phrase=None):
