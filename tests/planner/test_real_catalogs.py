@@ -17,10 +17,12 @@ def real(user, shared_data, index_home):
     return user
 
 
-def rows(shared_data):
+def rows(shared_data, word):
+    """Those that have that word anywhere, which spares the parsing of the rest."""
     for path in (shared_data / "catalog").glob("*/vms.csv"):
         with path.open(newline="") as file:
-            yield from ({**row, "cloud": path.parent.name} for row in csv.DictReader(file))
+            lines = [next(file), *(line for line in file if word in line)]
+        yield from ({**row, "cloud": path.parent.name} for row in csv.DictReader(lines))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,7 @@ def test_the_plan_holds_exactly_the_matching_rows(real, shared_data, gpu, count,
     column = "SpotPrice" if spot else "Price"
     expected = sorted(
         (float(row[column]), row["cloud"], row["Region"], row["InstanceType"])
-        for row in rows(shared_data)
+        for row in rows(shared_data, gpu)
         if row["cloud"] != "gcp"
         and (row["AcceleratorName"], float(row["AcceleratorCount"] or 0)) == (gpu, count)
         and float(row[column] or 0)
@@ -61,7 +63,7 @@ def test_gcp_adds_the_gpu_to_a_host_that_can_carry_it(real, shared_data, gpus, h
     name, count = gpus.split(":")
     parts = [
         float(row["Price"])
-        for row in rows(shared_data)
+        for row in rows(shared_data, "us-central1-a")
         if row.get("AvailabilityZone") == "us-central1-a"
         and (
             row["InstanceType"] == host
