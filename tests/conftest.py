@@ -13,6 +13,7 @@ from tests.lab import hosts, sampling
 from tests.lab.user import SHARED_DATA, User
 
 _NO_DATA = "the real task files and catalogs are not beside the checkout"
+_WITH_SDKS = "aws", "azure", "gcp", "nebius", "oci", "storage", "vsphere"
 _SERVED = pytest.param("served", marks=pytest.mark.sampled(10))
 
 
@@ -97,6 +98,7 @@ def user(request, tmp_path, monkeypatch, pytestconfig):
     """A scratch home, for the commands that a test runs and for its own process alike."""
     is_hurried = "sweep" in request.fixturenames or not pytestconfig.getoption("--full")
     user = User(tmp_path, may_fork=is_hurried and hasattr(os, "pidfd_open"))
+    user.needs_sdk = any(map(request.node.get_closest_marker, _WITH_SDKS))
     if not pytestconfig.getoption("--infra"):
         prefixes = "SKY", "OCI_", "AWS_", "GIT_", "XDG_", "KUBE"
         prefixes += "GOOGLE_", "GCLOUD_", "CLOUDSDK_"

@@ -36,10 +36,13 @@ _SOURCES = sys.prefix, sys.base_prefix, os.path.abspath(f"{__file__}/../../../sr
 _starting = threading.Lock()
 
 
-def run(argv, environment, folder, seconds):
-    """Its status, stdout and stderr, or None if that environment needs a new interpreter."""
+def run(argv, environment, folder, seconds, with_sdks):
+    """Its status, stdout and stderr, or None if that environment needs a new interpreter.
+
+    The large SDKs have a server apart, since they double the cost of a short command's fork.
+    """
     with _starting:
-        _, control = _server()
+        _, control = _server(with_sdks)
     with contextlib.ExitStack() as stack:
         near, far = map(stack.enter_context, socket.socketpair())
         pipes = [os.pipe(), os.pipe()]
@@ -59,7 +62,7 @@ def run(argv, environment, folder, seconds):
 
 
 @functools.cache
-def _server():
+def _server(_with_sdks):
     """It ends when this process does."""
     near, far = socket.socketpair()
     with far:
@@ -146,6 +149,7 @@ class _Server:
         environ.__getitem__ = read
         if modules:
             _fill_type_caches()
+            _pack_agent()
         gc.freeze()
 
 
@@ -154,6 +158,14 @@ def _fill_type_caches():
     for value in (None, True, 0, 0.0, "", b"", (), [], set(), (_ for _ in ()), iter([]), zip()):
         for kind in (abc.Mapping, abc.MutableMapping, abc.Iterable, abc.Sized):
             isinstance(value, kind)
+
+
+def _pack_agent():
+    """Or every launch would."""
+    if bundle := sys.modules.get("skyhop.transport.bundle"):
+        bundle._agent()
+        for own_machine in (False, True):
+            bundle.archive(own_machine)
 
 
 def _become(argv, environment, folder, outputs, imported):

@@ -25,6 +25,7 @@ class User:
     def __init__(self, folder, may_fork=False, patience=150):
         """With `may_fork`, a command that is waited for is spared its imports: see `forks`."""
         self.may_fork, self._patience = may_fork, patience
+        self.needs_sdk = False
         self.as_admin = {}
         """The variables with which the sandbox is looked into and upset, on a team server."""
         self.home = folder / "home"
@@ -73,7 +74,8 @@ class User:
         if options or not self.may_fork or not (is_script or argv[0] == COMMAND):
             return None
         environment = {k: os.fsdecode(v) for k, v in (self.environment | (env or {})).items()}
-        return forks.run(argv[2 * is_script :], environment, str(self.work), self._patience)
+        script = argv[2 * is_script :]
+        return forks.run(script, environment, str(self.work), self._patience, self.needs_sdk)
 
     def _execute(self, arguments, answer, **options):
         process = self.start(*arguments, **options)
