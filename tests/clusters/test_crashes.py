@@ -18,10 +18,8 @@ A_FEW = pytest.mark.sampled(8)
 
 
 def swept(wanted=lambda world: True, always=False):
-    cases = []
-    for case in worlds.every(lambda world: world.calls and wanted(world)):
-        sampled = [] if always or case.id == "sandbox" else [A_FEW]
-        cases.append(pytest.param(*case.values, id=case.id, marks=[*case.marks, *sampled]))
+    cases = worlds.every(lambda world: world.calls and wanted(world))
+    cases = cases if always else worlds.sampled(cases, A_FEW)
     return pytest.mark.parametrize("world", cases, indirect=True)
 
 

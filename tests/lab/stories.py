@@ -2,11 +2,17 @@
 
 import socket
 
+import pytest
+
 from tests.lab.user import all_bytes, eventually
 
 MARK = "echo kept >~/mark"
 """Part of the task of a cluster that `live` gets."""
 _PORT = 9100
+
+# Each marks one story that several clouds tell.
+PRIVATE_NODES = pytest.mark.sampled(2)
+SPOT_NOTICE = pytest.mark.sampled(1)
 
 
 def answers(address, port):

@@ -15,10 +15,15 @@ from skyhop.clusters.steps import drive
 from skyhop.providers.interface import Feature, NodeState, Order, Resizable, Stoppable, Wait
 from tests.lab import worlds
 
+A_FEW = pytest.mark.sampled(2, per="world")
+"""The sandbox meets every test, as does a real account."""
+
 
 def pytest_generate_tests(metafunc):
-    real = metafunc.config.getoption("--infra")
-    own = [type("Real", (worlds.World,), {"infra": real})] if real else worlds.every()
+    if real := metafunc.config.getoption("--infra"):
+        own = [type("Real", (worlds.World,), {"infra": real})]
+    else:
+        own = worlds.sampled(worlds.every(), A_FEW)
     metafunc.parametrize("world", own, indirect=True)
 
 

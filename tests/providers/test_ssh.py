@@ -161,6 +161,7 @@ def test_a_bare_host_gets_an_interpreter_from_outside(user, pool):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cut", [0, 1], ids=["head", "worker"])
+@pytest.mark.sampled(1)
 def test_a_dropped_link_loses_and_repeats_no_byte(user, pool, cut):
     hosts = pool(2)
     script = """echo start >>starts; n=0

@@ -19,6 +19,7 @@ def with_rights(**rights):
 
 
 @pytest.mark.parametrize("world", every(lambda each: each in (Kubernetes, Slurm)), indirect=True)
+@pytest.mark.sampled(1)
 def test_a_bucket_is_copied_and_mounted(world, user, s3, name, configure):
     configure(kubernetes={"image": images.PYTHON}, slurm={"settle_time": 2})
     s3.put(f"{name}/in", "text\n")

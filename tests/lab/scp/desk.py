@@ -12,6 +12,7 @@ from tests.lab.scp import account
 from tests.lab.scp.v1 import V1
 from tests.lab.scp.v2 import V2
 
+either_api = pytest.mark.sampled(1, across="cloud")
 only_v1 = pytest.mark.parametrize("cloud", [V1], indirect=True, ids=["v1"])
 only_v2 = pytest.mark.parametrize("cloud", [V2], indirect=True, ids=["v2"])
 

@@ -55,3 +55,13 @@ def every(wanted=lambda world: True):
             if each.__module__.endswith(f".{module.name}") and wanted(each)
         ]
     return params
+
+
+def sampled(params, mark):
+    """Puts that mark on each but the sandbox."""
+    return [
+        each
+        if each.id == "sandbox"
+        else pytest.param(*each.values, id=each.id, marks=[*each.marks, mark])
+        for each in params
+    ]

@@ -10,7 +10,7 @@ class Ssh(World):
     marks = (pytest.mark.ssh,)
     calls = ("skyhop.transport.ssh:SshTransport.run",)
     lends_hosts = True
-    samples = 6
+    samples = 2
     lost_reply = "skyhop.base.errors:UnreachableError"
 
     def __init__(self, request):

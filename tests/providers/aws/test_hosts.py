@@ -38,6 +38,7 @@ def test_a_clusters_whole_life(hosted, user):
     stories.end_by_itself(user, machines=hosted.machines, holdings=hosted.holdings)
 
 
+@stories.SPOT_NOTICE
 def test_a_spot_job_hears_its_notice_and_a_worker_follows_only_a_head_that_is_gone(
     hosted, user, broker
 ):
@@ -67,6 +68,7 @@ def test_a_spot_job_hears_its_notice_and_a_worker_follows_only_a_head_that_is_go
     eventually(lambda: hosted.machines() == [], 90)
 
 
+@stories.PRIVATE_NODES
 def test_a_private_node_with_no_role_is_reached_by_proxy_and_stops_itself(
     hosted, user, lab, broker
 ):

@@ -172,6 +172,7 @@ class Crash:
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("group", ["own", "shared"])
 @pytest.mark.parametrize("verb", ["launch", "stop", "down"])
+@pytest.mark.sampled(1, across="group")
 def test_a_crash_at_any_call_leaks_and_doubles_nothing(
     azure, sky, monkeypatch, request, group, verb
 ):

@@ -56,6 +56,7 @@ def test_autodown_with_no_broker_leaves_nothing_at_all(hosted, user):
     eventually(lambda: user.statuses("-r") == {})
 
 
+@stories.PRIVATE_NODES
 def test_private_nodes_are_reached_by_proxy_and_can_still_end_their_bill(hosted, user, lab):
     hosted.share_group()
     network = hosted.make_network("corp", defaultOutboundAccess=True)
@@ -88,6 +89,7 @@ def test_nodes_whose_broker_died_delete_themselves(hosted, user):
     eventually(lambda: hosted.holdings() == [])
 
 
+@stories.SPOT_NOTICE
 def test_a_spot_worker_hears_its_notice_and_outlives_only_a_head_that_exists(hosted, user):
     hosted.share_group()
     hook = "config:\n  hooks: [{run: touch ~/warned, events: [preemption]}]\n"

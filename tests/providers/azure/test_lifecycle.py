@@ -197,6 +197,7 @@ def test_a_create_whose_reply_is_lost_is_found_again(azure, sky, fails):
         None,
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_bad_listing_means_unknown_and_brings_no_replacement(azure, sky, reply):
     azure.configure(settle_time="0.01s")
     sky.launch()

@@ -50,6 +50,7 @@ def test_a_spot_clusters_whole_life(hosted, user):
     stories.end_by_itself(user, machines=hosted.machines, holdings=hosted.holdings)
 
 
+@stories.PRIVATE_NODES
 def test_private_nodes_under_os_login_stop_themselves_with_no_identity(hosted, user, lab):
     hosted.directory.give_users("roles/compute.instanceAdmin.v1", "roles/compute.securityAdmin")
     hosted.compute.project_metadata["enable-oslogin"] = "TRUE"

@@ -167,6 +167,7 @@ def test_a_user_of_one_namespace_with_a_given_account_can_launch(kube, user):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.sampled(0)  # it installs Skyhop in its pod
 def test_a_controller_in_a_pod_launches_as_its_service_account(kube, user, tmp_path):
     index = tmp_path / "wheels"
     mounts = [{"name": "wheels", "mountPath": str(index)}]

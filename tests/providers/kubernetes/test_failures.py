@@ -17,6 +17,9 @@ from tests.lab.worlds.kubernetes import Kubernetes
 
 pytestmark = list(Kubernetes.marks)
 
+TAKEN_AWAY = pytest.mark.sampled(1)
+"""The cluster ends a pod, each time for another reason."""
+
 
 def reason(user):
     (cluster,) = user.json("status", "--refresh")
@@ -90,6 +93,7 @@ def test_an_eviction_is_told_and_the_workers_follow_their_head(kube, user, broke
     assert user.statuses("--refresh") == {}
 
 
+@TAKEN_AWAY
 def test_a_pod_that_kueue_stops_says_so_and_is_not_waited_for(kube, user):
     """The test plays Kueue's pod controller, whose finalizer stays while the group runs."""
     user(*kube.launch("--num-nodes", "2"))
@@ -107,6 +111,7 @@ def test_a_pod_that_kueue_stops_says_so_and_is_not_waited_for(kube, user):
         kube.cluster.call("PATCH", path, {"metadata": {"finalizers": None}})
 
 
+@TAKEN_AWAY
 def test_a_pod_that_the_kubelet_evicts_says_so(kube, user):
     limit = {"volumes": [{"name": "skyhop-home", "emptyDir": {"sizeLimit": "1Mi"}}]}
     configure(user, pod_config={"spec": limit})
@@ -115,6 +120,7 @@ def test_a_pod_that_the_kubelet_evicts_says_so(kube, user):
     assert 'Evicted: Usage of EmptyDir volume "skyhop-home" exceeds the limit' in reason(user)
 
 
+@TAKEN_AWAY
 def test_a_pod_that_gives_way_to_a_more_urgent_one_says_so_after_it_has_gone(kube, user, fit_gpus):
     fit_gpus("node-a", 1, {"nvidia.com/gpu.product": "Tesla-T4"})
     user(*kube.launch("--gpus", "T4"))

@@ -42,6 +42,7 @@ def test_two_nodes_run_a_task_and_delete_themselves(hosted, user):
     stories.end_by_itself(user, machines=hosted.vms, holdings=hosted.owned)
 
 
+@stories.PRIVATE_NODES
 def test_a_private_node_stops_itself_with_no_identity(hosted, user, lab):
     bastion = lab.add_host()
     hosted.compute.bastions.append(bastion.address)

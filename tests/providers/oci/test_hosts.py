@@ -25,6 +25,7 @@ def test_a_clusters_whole_life(hosted, user):
     stories.end_by_itself(user, machines=hosted.instances, holdings=hosted.holdings)
 
 
+@stories.PRIVATE_NODES
 def test_private_nodes_in_the_users_subnet_are_reached_by_proxy_and_stop_themselves(
     hosted, user, lab
 ):
@@ -50,6 +51,7 @@ def test_a_node_whose_broker_died_terminates_itself(hosted, user):
     eventually(lambda: instance.state == "TERMINATED")
 
 
+@stories.SPOT_NOTICE
 def test_a_preemptible_node_hears_its_own_notice(hosted, user):
     hook = "config:\n  hooks: [{run: touch ~/warned, events: [preemption]}]\n"
     user.write("task.yaml", f"num_nodes: 2\nresources: {{use_spot: true}}\n{hook}")

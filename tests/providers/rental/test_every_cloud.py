@@ -18,7 +18,7 @@ from tests.lab.rental import account
 from tests.lab.rental.renter import every
 from tests.lab.user import eventually
 
-pytestmark = every()
+pytestmark = [every(), pytest.mark.sampled(3, across="renter")]
 
 
 def machines(renter, cluster="box"):

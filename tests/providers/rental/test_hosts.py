@@ -19,6 +19,7 @@ def share_key_if_needed(world, **settings):
 
 
 @ENDING
+@pytest.mark.sampled(2)
 def test_a_launch_fails_over_runs_and_ends_its_own_bill(world, user):
     cloud = world.cloud
     share_key_if_needed(world)

@@ -82,6 +82,7 @@ def test_an_idle_timer_without_the_key_is_refused_before_any_call(world, user, f
 
 @BOTH
 @pytest.mark.slow
+@pytest.mark.sampled(1)
 def test_with_the_key_nodes_stop_and_delete_themselves(world, user):
     cloud = world.cloud
     account.configure(user, cloud, remote_identity="LOCAL_CREDENTIALS")
@@ -101,6 +102,7 @@ def test_with_the_key_nodes_stop_and_delete_themselves(world, user):
 
 
 @BOTH
+@pytest.mark.sampled(1)
 def test_a_worker_takes_only_scps_word_that_its_head_is_gone(world, user):
     cloud = world.cloud
     account.configure(user, cloud, remote_identity="LOCAL_CREDENTIALS")

@@ -13,8 +13,9 @@ import pytest
 from skyhop.base.errors import ResourcesUnavailableError
 from tests.lab.emulator import Refusal, Request
 from tests.lab.scp import account
+from tests.lab.scp.desk import either_api
 
-pytestmark = [pytest.mark.scp, pytest.mark.timeout(4 * 3600)]
+pytestmark = [pytest.mark.scp, pytest.mark.timeout(4 * 3600), either_api]
 
 SAMPLES = 2
 FAULTS = ("before", "after", "lost")

@@ -6,9 +6,9 @@ import pytest
 from skyhop.base.errors import ResourcesUnavailableError, SkyhopError
 from tests.lab.emulator import Reply
 from tests.lab.scp.cloud import ACCESS_KEY
-from tests.lab.scp.desk import only_v1, only_v2
+from tests.lab.scp.desk import either_api, only_v1, only_v2
 
-pytestmark = pytest.mark.scp
+pytestmark = [pytest.mark.scp, either_api]
 
 MAKE_SERVER = "POST .*servers$"
 LIST_SERVERS = "GET .*servers$"

@@ -4,9 +4,9 @@ import pytest
 
 from skyhop.base.errors import ResourcesUnavailableError, SkyhopError
 from tests.lab.scp import account
-from tests.lab.scp.desk import only_v1, only_v2
+from tests.lab.scp.desk import either_api, only_v1, only_v2
 
-pytestmark = pytest.mark.scp
+pytestmark = [pytest.mark.scp, either_api]
 
 
 def ranks(desk, name="box"):

@@ -9,9 +9,9 @@ from skyhop.providers.scp.building import Building
 from skyhop.providers.values import Order
 from tests.lab.emulator import Reply
 from tests.lab.scp import account
-from tests.lab.scp.desk import only_v2
+from tests.lab.scp.desk import either_api, only_v2
 
-pytestmark = pytest.mark.scp
+pytestmark = [pytest.mark.scp, either_api]
 
 GROUP_RULE = "POST /security-group/.*rules$"
 
