@@ -1,5 +1,9 @@
 """GPUs on the lab's nodes: pretend ones, under the real scheduler."""
 
+import gc
+
+import httpx
+
 from skyhop.client import markets
 from skyhop.providers.kubernetes import api
 from tests.lab.kubernetes.tenant import configure
@@ -41,7 +45,14 @@ def test_each_node_is_read_by_its_own_labels(kube, user, fit_gpus, broker, monke
     assert "with A10:2" in user(*kube.launch("--gpus", "A10:4", name="big"), code=1).err
 
     monkeypatch.setattr(api, "PAGE_SIZE", 1)
-    stock, _ = markets.gpus_and_stock(broker, None, "k8s/lab", False)
+    gc.collect()
+    gc.disable()  # a command hardly ever collects, so a page must go as soon as it is read
+    try:
+        stock, _ = markets.gpus_and_stock(broker, None, "k8s/lab", False)
+        pages = [each for each in gc.get_objects() if type(each) is httpx.Response]
+    finally:
+        gc.enable()
+    assert [each.url for each in pages if "limit=1" in str(each.url)] == []
     assert {each.name: each.free for each in stock} == {"A10": 0, "A100": 12}
 
     configure(user, provision_timeout=0)

@@ -132,7 +132,7 @@ class Api:
 
         name = self.context.name
         try:
-            return self._client(access).request(
+            reply = self._client(access).request(
                 "PATCH" if method == "APPLY" else method,
                 access["server"] + path,
                 params={key: value for key, value in query.items() if value},
@@ -154,6 +154,9 @@ class Api:
                 raise Denied(message, "Fetch the kubeconfig again.", scope="region") from None
             kind = _Silence if isinstance(error, httpx.TimeoutException) else Transient
             raise kind(message) from None
+        # Its stream points back at it, so each page of a list would stay until a collection.
+        reply.stream = httpx.ByteStream(b"")
+        return reply
 
     def _client(self, access: Access) -> "httpx.Client":
         import httpx
