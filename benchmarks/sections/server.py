@@ -90,7 +90,8 @@ def crowd(bench, server):
     """The controller is kept from them, since 1,000 nodes at once would not fit on this machine."""
     clients, jobs = CLIENTS * bench.scale, JOBS * bench.scale
     members = [server.member(f"user{number}") for number in range(clients)]
-    (post,) = (server.host.state / "locks").glob("controller-at-*")
+    (release,) = (server.host.state / "locks").glob("controller-at-*.release")
+    post = release.with_suffix("")
 
     def submit(member):
         with client_of(member) as web:
