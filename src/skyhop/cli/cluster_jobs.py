@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from skyhop.clusters.jobs import Job
 
 exit_code = click.option("--exit-code", is_flag=True, help="Exit with the job's own code, not 100.")
+follow_and_tail = options.together(
+    click.option(
+        "--follow/--no-follow", default=True, help="Wait for the job to end.  [default: follow]"
+    ),
+    click.option(
+        "--tail", type=click.IntRange(0), default=0, metavar="N", help="Start N lines from the end."
+    ),
+)
 _node = click.option(
     "-w", "--worker", type=click.IntRange(0), metavar="N", help="A node; the head is 0."
 )
@@ -87,12 +95,7 @@ def _cells(job: "Job") -> list[str]:
 @click.command()
 @options.cluster
 @click.argument("job_ids", nargs=-1)
-@click.option(
-    "--follow/--no-follow", default=True, help="Wait for the job to end.  [default: follow]"
-)
-@click.option(
-    "--tail", type=click.IntRange(0), default=0, metavar="N", help="Start N lines from the end."
-)
+@follow_and_tail
 @click.option("--status", is_flag=True, help="Only give the job's status, also as the exit code.")
 @click.option("-s", "--sync-down", is_flag=True, help="Save the logs under ~/sky_logs.")
 @click.option("--provision", is_flag=True, help="Show how the cluster was provisioned.")

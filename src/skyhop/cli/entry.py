@@ -76,6 +76,12 @@ def one_cluster(_: click.Context, __: click.Parameter, names: Sequence[str]) -> 
     return names[0] if names else None
 
 
+def bare_name_error(word: str) -> click.UsageError:
+    return click.UsageError(
+        f"To name the cluster, write -c {word}. To run that as a command, put -- before it."
+    )
+
+
 class TakesACommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -160,9 +166,7 @@ def _check_bare_command(broker: "Broker", entry: Sequence[str]) -> None:
         return
     is_yaml = entry[1].lower().endswith((".yaml", ".yml")) and os.path.isfile(entry[1])
     if len(entry) == 2 and is_yaml and not shutil.which(entry[0]):
-        raise click.UsageError(
-            f"To name the cluster, write -c {entry[0]}. To run that as a command, put -- before it."
-        )
+        raise bare_name_error(entry[0])
     given = (
         sys.argv[len(sys.argv) - sys.argv[::-1].index(entry[0]) :] if entry[0] in sys.argv else []
     )

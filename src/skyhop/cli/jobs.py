@@ -12,7 +12,7 @@ import click
 from skyhop.base import wording
 from skyhop.base.errors import BudgetError, ResourcesUnavailableError
 from skyhop.cli import entry, options, terminal
-from skyhop.cli.cluster_jobs import exit_code
+from skyhop.cli.cluster_jobs import exit_code, follow_and_tail
 from skyhop.cli.dashboard import dashboard
 from skyhop.cli.job_plans import show_plan
 from skyhop.cli.pools import pool as pool_commands
@@ -171,12 +171,7 @@ def _rows(view: "JobView", every_run: bool) -> list[list[str]]:
 @click.argument("job", required=False)
 @click.argument("task", required=False)
 @_name
-@click.option(
-    "--follow/--no-follow", default=True, help="Wait for the job to end.  [default: follow]"
-)
-@click.option(
-    "--tail", type=click.IntRange(0), default=0, metavar="N", help="Start N lines from the end."
-)
+@follow_and_tail
 @click.option("--controller", is_flag=True, help="Show what the controller did for the job.")
 @click.option("-s", "--sync-down", is_flag=True, help="Save the logs under ~/sky_logs.")
 @_refresh

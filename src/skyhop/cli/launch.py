@@ -54,9 +54,7 @@ def launch(cluster: str | None, dryrun: bool, yes: bool, background: bool, **fla
     words = flags["entry"]
     may_be_a_name = cluster is None and len(words) == 1 and "--" not in sys.argv
     if may_be_a_name and words[0] in standing.select(broker, ()):
-        raise click.UsageError(
-            f"To name the cluster, write -c {words[0]}. To run that as a command, put -- before it."
-        )
+        raise entry.bare_name_error(words[0])
     name = new_name() if cluster is None else cluster
     idle, wait_for = flags["idle_seconds"], flags["wait_for"]
     request = Request("launch", name, dryrun, idle, flags["down"], wait_for)

@@ -215,11 +215,12 @@ class Broker:
         if not found:
             return None
         ((job_id, pool, service),) = found
-        kind, command = "managed job", f"jobs cancel {job_id}"
-        if pool or service:
-            kind, command = (
-                ("pool", f"jobs pool down {name}") if pool else ("service", f"serve down {name}")
-            )
+        if pool:
+            kind, command = "pool", f"jobs pool down {name}"
+        elif service:
+            kind, command = "service", f"serve down {name}"
+        else:
+            kind, command = "managed job", f"jobs cancel {job_id}"
         return f"The {kind} of that name goes on until `skyhop {command}`."
 
     def close_entry(self, order: Order) -> None:
