@@ -277,3 +277,18 @@ def test_polling_stays_inside_arms_limits(azure, sky):
     sky.launch(nodes=4)
     sky("stop", "-y", "box")
     assert azure.limits.refusals == 0
+
+
+def test_only_the_machines_are_polled_at_the_slow_pace(azure, sky, monkeypatch):
+    from skyhop.providers.azure.site import Site
+
+    def wait(*arguments, real=Site.wait):
+        found = real(*arguments)
+        first.setdefault(found.reason.removeprefix("Waiting for Azure to make "), found.seconds)
+        return found
+
+    first = {}
+    monkeypatch.setattr(Site, "wait", wait)
+    azure.configure(poll_interval="0.1s")
+    sky.launch()
+    assert first == pytest.approx({"the network": 0.02, "the NICs": 0.02, "the VMs": 0.1})

@@ -15,6 +15,7 @@ from skyhop.providers.interface import Context, Order, Wait
 from skyhop.providers.remembering import Remembering
 
 _OPERATION = "operation "
+_QUICK = ("/microsoft.network/", "/microsoft.managedidentity/")
 _POLLS_AN_INTERVAL = 100
 """At the default five seconds, under the 25 reads a second that ARM allows a subscription."""
 
@@ -95,5 +96,5 @@ class Site(Remembering):
 
 
 def _share_of_interval(resource_id: str) -> float:
-    """The network is quick, and its limits are far wider than those on a VM."""
-    return 0.2 if "/microsoft.network/" in resource_id.lower() else 1
+    """The network is quick, and has wide limits. An identity is made at once, beside it."""
+    return 0.2 if any(space in resource_id.lower() for space in _QUICK) else 1
