@@ -113,7 +113,6 @@ class _Bid:
         self._listing = listing
         self._num_nodes = task.num_nodes
         self._extras = extras(task, resources, listing, homes)
-        self._price_of = operator.attrgetter("spot_price" if resources.use_spot else "price")
         self.place_reasons = (
             "another region",
             "another zone",
@@ -157,12 +156,13 @@ class _Bid:
     def sift(self, places: Sequence[Place]) -> list[Sequence[Place]]:
         """What is left after each of `place_reasons`. Whole lists at a time, for speed."""
         region, zone, images = self._region, self._zone, self._image_regions
-        price_of, ceiling = self._price_of, self._resources.max_hourly_cost
+        spot, ceiling = self._resources.use_spot, self._resources.max_hourly_cost
         in_region = [p for p in places if p.region.lower() == region] if region else places
         in_zone = [p for p in in_region if (p.zone or "").lower() == zone] if zone else in_region
         imaged = [p for p in in_zone if p.region in images] if images else in_zone
-        sold = affordable = [p for p in imaged if price_of(p) is not None]
+        sold = affordable = [p for p in imaged if (p.spot_price if spot else p.price) is not None]
         if ceiling is not None:
+            price_of = operator.attrgetter("spot_price" if spot else "price")
             affordable = [p for p in sold if round(price_of(p) * self._share, 6) <= ceiling]
         return [in_region, in_zone, imaged, sold, affordable]
 
@@ -178,9 +178,9 @@ class _Bid:
         scale, fixed = self._share * self._num_nodes * 1e6, round(sum(self._extras) * 1e6)
         return [
             Placement(
-                cloud, place.region, place.zone, kind, gpus, vcpus, memory, spot,
-                (compute := int(price * scale + 0.5)) / 1e6, disk, address, egress,
-                (compute + fixed) / 1e6, index,
+                cloud, p.region, p.zone, kind, gpus, vcpus, memory, spot,
+                (compute := (((p.spot_price if spot else p.price) or 0) * scale + 0.5) // 1) / 1e6,
+                disk, address, egress, (compute + fixed) / 1e6, index,
             )
-            for place, price in zip(places, map(self._price_of, places), strict=True)
+            for p in places
         ]  # fmt: skip
