@@ -40,6 +40,12 @@ def test_a_catalog_reads_the_same_however_it_was_saved(user, content):
     assert read_offers(user.write("vms.csv", content)) == [OFFER]
 
 
+@pytest.mark.parametrize("info", ["{'SizeInMiB': 512}", "{\u2018SizeInMiB\u2019:\xa0512}"])
+def test_a_gpus_memory_survives_an_editors_quotes_and_spaces(user, info):
+    path = user.write("vms.csv", f"GpuInfo,{HEADER}{info},g1,A10,1,6,55,1,,north\n")
+    assert read_offers(path)[0].accelerator_memory_gb == 0.5
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

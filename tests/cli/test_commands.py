@@ -176,6 +176,8 @@ def test_a_natural_slip_rents_nothing_and_names_the_way(user):
         ("train.py",): "--workdir . -- python train.py",
     }.items():
         assert advice in user(*launch, *words, code=2).err
+    user.write("box", "run: echo a task file of the same name")
+    assert "chosen" in user(*launch, "--dryrun", "box").out
     assert "not a valid cluster name" in user.launch(name="bad name", code=1).err
     assert list(user.statuses()) == ["box"]
     assert "`skyhop queue`" in user("logs", "box", "99", code=102).err
@@ -224,6 +226,15 @@ def test_a_launch_outlives_the_reader_of_its_messages(user):
     assert user.launch("--down", "echo ran", stderr=writing).out == "ran\n"
     os.close(writing)
     assert user.nodes() == []
+
+
+def test_a_listing_of_buckets_fits_eighty_columns():
+    headings = "NAME", "URL", "STATUS", "MADE BY", "PERSISTENT", "USED BY", "USED"
+    rows = [
+        ["checkpoints-of-may", "s3://checkpoints-of-may", "READY", "Skyhop", "yes", "box", "now"]
+    ]
+    lines = for_terminal(headings, rows, 80, coloured=False).splitlines()
+    assert max(map(len, lines)) <= 80 and "READY" in lines[1] and "box" in lines[1]
 
 
 def test_a_table_fits_any_terminal_and_keeps_what_matters():

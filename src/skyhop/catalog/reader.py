@@ -62,7 +62,7 @@ def _offer(row: dict[str, str], places: tuple[Place, ...], table: "_Table", line
 
     count = number("AcceleratorCount") or 0
     accelerator = row["AcceleratorName"] if count else None
-    mebibytes = re.search(r"SizeInMiB['\"]?: *([0-9]+)", row["GpuInfo"])
+    mebibytes = re.search(r"SizeInMiB\W+([0-9]+)", row["GpuInfo"])
     is_nvme = row["NVMeSupported"].lower() == "true"
     return Offer(
         instance_type=row["InstanceType"],

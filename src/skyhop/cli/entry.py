@@ -126,7 +126,7 @@ def history(arguments: Sequence[str]) -> str:
     return shlex.join(["skyhop", *words])
 
 
-def _is_task_file(word: str) -> bool:
+def is_task_file(word: str) -> bool:
     """What looks like one is never run as a command, even when it is broken or absent."""
     if word.lower().endswith((".yaml", ".yml")) and not re.search(r"\s", word):
         return True
@@ -141,16 +141,16 @@ def _check_arguments(entry: Sequence[str], flags: Mapping[str, Any]) -> None:
 
     if len(entry) < 2:
         return
-    if _is_task_file(entry[0]):
+    if is_task_file(entry[0]):
         strays = entry[1:]
     else:
-        strays = entry[:1] if flags["env"] or flags["secret"] or _is_task_file(entry[-1]) else ()
+        strays = entry[:1] if flags["env"] or flags["secret"] or is_task_file(entry[-1]) else ()
     for word in strays:
         if pair := re.match(r"([A-Za-z_][\w-]*)=", word):
             hidden = flags["secret"] or looks_secret(pair[1])
             shown, flag = (f"{pair[1]}=...", "--secret or --env") if hidden else (word, "--env")
             raise click.UsageError(f"{shown} needs its own {flag}.")
-    if _is_task_file(entry[0]):
+    if is_task_file(entry[0]):
         raise click.UsageError(f"{entry[0]} is a task file, so it takes no further arguments.")
 
 
@@ -181,7 +181,7 @@ def _documents(entry: Sequence[str], problems: "Problems") -> "list[Node]":
     from skyhop.spec.nodes import from_python
     from skyhop.spec.problems import Location
 
-    if len(entry) == 1 and _is_task_file(entry[0]):
+    if len(entry) == 1 and is_task_file(entry[0]):
         return file_documents(Path(entry[0]).expanduser(), problems)
     # One argument is a script. Several are a program and its arguments, each kept whole.
     script = entry[0] if len(entry) == 1 else shlex.join(entry)

@@ -52,8 +52,8 @@ def launch(cluster: str | None, dryrun: bool, yes: bool, background: bool, **fla
 
     broker = options.broker()
     words = flags["entry"]
-    may_be_a_name = cluster is None and len(words) == 1 and "--" not in sys.argv
-    if may_be_a_name and words[0] in standing.select(broker, ()):
+    is_bare = cluster is None and len(words) == 1 and "--" not in sys.argv
+    if is_bare and not entry.is_task_file(words[0]) and words[0] in standing.select(broker, ()):
         raise entry.bare_name_error(words[0])
     name = new_name() if cluster is None else cluster
     idle, wait_for = flags["idle_seconds"], flags["wait_for"]

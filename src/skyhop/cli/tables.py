@@ -10,6 +10,7 @@ from skyhop.base import wording
 _SPARED_FIRST = (
     *("COMPUTE/H", "COMPUTE", "RECOVERIES", "SUBMITTED", "LAUNCHED"),
     *("vCPUS", "MEMORY", "RAN FOR", "RESOURCES"),
+    *("USED", "MADE", "PERSISTENT", "MADE BY", "FOLDER"),
 )
 _PROSE = ("NOTE", "REASON", "")
 _NARROWEST_PROSE = 30
