@@ -68,3 +68,7 @@ class PartlyListed(Transient):
     def __init__(self, message: str, found: Sequence[Allocation]) -> None:
         super().__init__(message)
         self.found = found
+
+
+def arm_warning(instance_type: str) -> str:
+    return f"{instance_type} has Arm processors. If your programs need x86, name an instance_type."

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.lab.oci.market import FLEX
+from tests.lab.oci.market import FLEX, SHAPES
 from tests.lab.oci.scene import REGION
 from tests.lab.oci.state import COMPARTMENT
 
@@ -79,6 +79,16 @@ def test_the_newest_platform_image_is_found(cloud, sky, flags, image, login):
     sky.launch(*flags)
     (instance,) = cloud.instances()
     assert (instance.image["displayName"], instance["metadata"]["skyhop_user"]) == (image, login)
+
+
+def test_a_launch_says_when_the_cheapest_shape_is_arm(cloud, sky, user, monkeypatch):
+    assert "Arm processors" not in sky.launch(name="x86")
+    shape = "VM.Standard.A1.Flex"
+    monkeypatch.setitem(SHAPES, shape, SHAPES[FLEX])
+    cloud.market.add_image(REGION, "aarch64", "Canonical Ubuntu", "22.04", shapes=[shape])
+    with (user.catalogs / "oci/vms.csv").open("a") as catalog:
+        catalog.write(f"{shape}$_2_8,,,2,8,0.032,,{REGION},US-ASHBURN-AD-1\n")
+    assert f"{shape} has Arm processors" in sky.launch()
 
 
 def test_the_users_image_must_fit_the_region_and_the_shape(cloud, sky):

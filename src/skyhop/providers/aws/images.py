@@ -4,7 +4,7 @@ import re
 
 from skyhop.providers.aws.api import Json, Service, filters, unless
 from skyhop.providers.aws.site import Site
-from skyhop.providers.errors import Invalid
+from skyhop.providers.errors import Invalid, arm_warning
 
 _UBUNTU = "/aws/service/canonical/ubuntu/server/{release}/stable/current/{arch}/hvm/{disk}/ami-id"
 _NVIDIA = (
@@ -82,7 +82,7 @@ def _default(site: Site, is_arm: bool, has_efa: bool, tag: str) -> str:
     kind = site.order.placement.instance_type
     accelerator = next(iter(site.order.placement.accelerators or ()), "")
     if is_arm:
-        site.reporter.warn(f"{kind} has Arm processors, so programs built for x86 won't run on it.")
+        site.reporter.warn(arm_warning(kind))
     if accelerator == "K80":
         raise Invalid(
             "AWS no longer has an image with a driver for the K80.",

@@ -13,7 +13,7 @@ from skyhop.providers.azure.kinds import GROUP, IDENTITY, NETWORK, Json, dig, pr
 from skyhop.providers.azure.layout import labels
 from skyhop.providers.azure.settings import NOT_IDENTITIES, Settings
 from skyhop.providers.azure.site import Site
-from skyhop.providers.errors import Invalid
+from skyhop.providers.errors import Invalid, arm_warning
 
 _PERFORMANCE = {"high": ("P30", 512), "ultra": ("P40", 1024), "best": ("P40", 1024)}
 """The tier, and the largest disk that does not have it anyway."""
@@ -64,7 +64,7 @@ def draw(
     if image.plan:
         images.require_terms(site.arm, image.plan, settings.accept_image_terms)
     if size.architecture == "arm64" and not resources.instance_type:
-        site.reporter.warn(f"{size.name} has Arm processors. For x86, name an instance_type.")
+        site.reporter.warn(arm_warning(size.name))
     return Blueprint(
         size=size,
         image=image,

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skyhop.base.parallel import in_parallel
-from skyhop.providers.errors import Invalid
+from skyhop.providers.errors import Invalid, arm_warning
 from skyhop.providers.gcp import (
     identity,
     images,
@@ -115,7 +115,7 @@ def _machine_and_image(site: Site) -> tuple[MachineType, images.Choice]:
     if machine is None:
         raise Invalid(f"{mark.zone} has no {mark.machine}.", scope="zone", every_type=False)
     if machine.architecture == "ARM64" and not site.order.resources.instance_type:
-        site.reporter.warn(f"{mark.machine} has Arm processors. If you need x86, name a type.")
+        site.reporter.warn(arm_warning(mark.machine))
     return machine, images.choose(site, machine.architecture)
 
 

@@ -7,11 +7,18 @@ import re
 from msgspec import Struct
 
 from skyhop.base.parallel import in_parallel
-from skyhop.providers.errors import Denied, Invalid, NoCapacity, QuotaExceeded, Transient
+from skyhop.providers.errors import (
+    Denied,
+    Invalid,
+    NoCapacity,
+    QuotaExceeded,
+    Transient,
+    arm_warning,
+)
 from skyhop.providers.oci import images, network
 from skyhop.providers.oci.failures import ASK_FOR_MORE
 from skyhop.providers.oci.kinds import CORE, IDENTITY, LIMITS, Json
-from skyhop.providers.oci.shapes import Size, bills_when_stopped
+from skyhop.providers.oci.shapes import Size, bills_when_stopped, is_arm
 from skyhop.providers.oci.site import Site
 
 _DISK_GB = range(50, 32_769)
@@ -58,6 +65,8 @@ def draw(site: Site, nodes: int, dead_man_seconds: float) -> Blueprint:
         raise NoCapacity(f"{size.shape} is not offered to your tenancy there.")
     _require_quota(site, shape, size, domain, nodes)
     image = images.choose(site, shape)
+    if is_arm(kind):
+        site.reporter.warn(arm_warning(size.shape))
     wants_fabric = order.resources.network_tier == "best"
     if wants_fabric and not shape.get("rdmaPorts"):
         site.reporter.warn(f"{size.shape} has no RDMA, so its usual network is its best.")

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +28,7 @@ from skyhop.providers.interface import (
 )
 from skyhop.providers.oci.failures import Busy, SpentToken
 from skyhop.providers.oci.settings import Settings, read_settings
-from skyhop.providers.oci.shapes import bills_when_stopped, cut_to_size
+from skyhop.providers.oci.shapes import bills_when_stopped, cut_to_size, is_arm
 from skyhop.providers.priced import FULL_CLOUD
 from skyhop.providers.sections import proxied
 
@@ -69,7 +68,7 @@ class OCI(CatalogMarket, Provider):
         return self._login.tenancy
 
     def is_unusual(self, offer: Offer) -> bool:
-        return bool(re.search(r"\.A\d\.", offer.instance_type))
+        return is_arm(offer.instance_type)
 
     def credential_files(self) -> Mapping[str, Path]:
         from skyhop.providers.oci.login import credential_files

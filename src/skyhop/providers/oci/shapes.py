@@ -47,6 +47,10 @@ def bills_when_stopped(instance_type: str) -> bool:
     return not _FREE_WHEN_STOPPED.match(instance_type)
 
 
+def is_arm(instance_type: str) -> bool:
+    return bool(re.search(r"\.A\d\.", instance_type))
+
+
 def cut_to_size(offers: Sequence[Offer], wanted: Sequence[Resources]) -> list[Offer]:
     """The sizes of flexible shapes that were asked for, and that the catalog does not list."""
     families: dict[str, list[Offer]] = {}
