@@ -23,6 +23,7 @@ from skyhop.providers.sandbox import Sandbox
 from skyhop.providers.values import NodeState, Wait
 from skyhop.serve import traffic
 from skyhop.serve.machine import ServiceMachine
+from skyhop.serve.probing import Probers
 from skyhop.serve.records import UpdateMode
 from skyhop.spec.task import Header, TaskFile
 from skyhop.state.agenda import Item
@@ -32,6 +33,21 @@ pytestmark = pytest.mark.sandbox
 
 ON_SANDBOX = "resources: {infra: sandbox}\n"
 COUNTED = "run: echo >>{0}/starts; until [ -e {0}/go ]; do sleep .1; done; echo end\n"
+
+
+@pytest.fixture(autouse=True)
+def ended_probers(monkeypatch):
+    """A real controller's threads die with it. These would go on probing through later tests."""
+    made = []
+
+    def make(on_change):
+        made.append(Probers(on_change))
+        return made[-1]
+
+    monkeypatch.setattr("skyhop.serve.machine.Probers", make)
+    yield
+    for probers in made:
+        probers.keep_only(())
 
 
 class Killed(BaseException):
